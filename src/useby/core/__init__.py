@@ -1,0 +1,1 @@
+"""The engine. It imports no other part of useby."""
