@@ -1,0 +1,127 @@
+"""The user's own classes: finding them in annotations, taking them apart and rebuilding them."""
+
+import sys
+import typing
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+
+def module_name(thing: object) -> str:
+    name = str(getattr(thing, "__module__", ""))
+    return "__main__" if name == "__mp_main__" else name
+
+
+def class_name(cls: type) -> str:
+    return f"{module_name(cls)}:{cls.__qualname__}"
+
+
+def is_importable(thing: Any) -> bool:
+    """Whether its name leads back to it, so that the name means the same in another process."""
+    found: object = sys.modules.get(getattr(thing, "__module__", None) or "")
+    for part in getattr(thing, "__qualname__", "?").split("."):
+        found = getattr(found, part, None)
+    return found is thing
+
+
+def _is_pydantic(cls: type) -> bool:
+    return hasattr(cls, "__pydantic_fields_set__")
+
+
+def field_names(cls: Any) -> tuple[str, ...] | None:
+    """The fields of a class that useby can rebuild, or None for any other class."""
+    if issubclass(cls, Enum):
+        return ("__value__",)
+    if issubclass(cls, Struct):
+        return cls.__struct_fields__  # type: ignore[no-any-return]
+    if issubclass(cls, tuple):
+        return getattr(cls, "_fields", None)
+    if _is_pydantic(cls):
+        return tuple(cls.model_fields)
+    if hasattr(cls, "__dataclass_fields__") and not issubclass(cls, dict | list | set | str | int | BaseException):
+        from dataclasses import fields
+
+        return tuple(field.name for field in fields(cls))
+    return None
+
+
+def take_apart(value: Any, names: tuple[str, ...]) -> tuple[dict[str, Any], Any]:
+    """An instance's fields, and whatever other state it holds."""
+    if isinstance(value, Enum):
+        return {"__value__": value.value}, None
+    fields = asdict(value) if isinstance(value, Struct) else {name: getattr(value, name) for name in names}
+    if _is_pydantic(type(value)):
+        return fields, [
+            sorted(value.__pydantic_fields_set__),
+            value.__pydantic_extra__,
+            value.__pydantic_private__,
+        ]
+    state = getattr(value, "__dict__", {})
+    return fields, {name: state[name] for name in state if name not in fields and name != "__orig_class__"} or None
+
+
+def rebuild(cls: Any, fields: dict[str, Any], rest: Any) -> Any:
+    """The inverse of `take_apart`. Validators do not run again: they need not be idempotent."""
+    if issubclass(cls, Enum):
+        return cls(fields["__value__"])
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, fields.values())
+    value: Any
+    if issubclass(cls, Struct):
+        value, state = cls(**fields), rest or {}
+    elif _is_pydantic(cls):
+        value = object.__new__(cls)
+        state = {"__dict__": fields, "__pydantic_fields_set__": set(rest[0])}
+        if not cls.__pydantic_root_model__:
+            state |= {"__pydantic_extra__": rest[1], "__pydantic_private__": rest[2]}
+    else:
+        value, state = object.__new__(cls), fields | rest if rest else fields
+    assign = setattr if issubclass(cls, Struct) else object.__setattr__
+    for name, item in state.items():
+        assign(value, name, item)
+    return value
+
+
+def annotations_of(owner: Any, names: dict[str, Any]) -> dict[str, Any]:
+    """Annotations resolved one by one, so that a name imported only for type checkers spoils no other."""
+    resolved: dict[str, Any] = {}
+    for base in reversed(owner.__mro__) if isinstance(owner, type) else [owner]:
+        module = sys.modules.get(getattr(base, "__module__", None) or "")
+        space = getattr(base, "__globals__", None) or (vars(module) if module else {})
+        written: dict[str, Any] = {}
+        with suppress(NameError):
+            written = getattr(base, "__annotations__", {})
+        for name, annotation in written.items():
+            with suppress(Exception):
+                holder = type("Holder", (), {"__annotations__": {name: annotation}})
+                resolved |= typing.get_type_hints(holder, space, {**space, **names})
+    return resolved
+
+
+def classes_in(annotations: Iterable[Any], names: dict[str, Any]) -> list[type]:
+    """Every class that useby can rebuild and that these annotations lead to."""
+    found: list[type] = []
+    visited: dict[int, object] = {}
+    pending = list(annotations)
+    while pending:
+        annotation = pending.pop()
+        if id(annotation) in visited:
+            continue
+        visited[id(annotation)] = annotation
+        if isinstance(annotation, Enum):  # inside Literal[...]
+            pending.append(type(annotation))
+        elif origin := typing.get_origin(annotation):
+            pending += [origin, *typing.get_args(annotation)]
+        elif not isinstance(annotation, type):  # a type alias, NewType or TypeVar
+            pending += [getattr(annotation, link, None) for link in ("__value__", "__supertype__", "__bound__")]
+        elif _is_pydantic(annotation):
+            found.append(annotation)
+            pending += [field.annotation for field in annotation.model_fields.values()]  # type: ignore[attr-defined]
+        elif (rebuildable := field_names(annotation) is not None) or hasattr(annotation, "__required_keys__"):
+            found += [annotation] * rebuildable
+            pending += annotations_of(annotation, {**names, annotation.__name__: annotation}).values()
+    return found
