@@ -1,0 +1,204 @@
+"""One call: its key, and the reports that its outcome makes to its caller, the statistics and the hooks."""
+
+from hashlib import sha256
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Protocol
+
+from useby.core.codec import digest
+from useby.core.entry import Entry
+from useby.core.io import IO, is_on_loop
+from useby.core.keeper import log
+from useby.core.result import Origin, Result
+from useby.core.scope import Context, Reading, innermost, tenant_prefix
+from useby.core.slots import Place, Slot, alias_of
+from useby.core.stats import Event
+from useby.core.tags import CALL
+
+if TYPE_CHECKING:
+    from useby.core.function import Function, Version
+
+
+class Work(Protocol):
+    """A call whose body must run. The driver runs it under `context`, and then reports how it ended."""
+
+    context: Context
+
+    async def finish(self, io: IO, value: Any, encoded: bytes | None = None) -> Result[Any]:
+        """A stream passes its items, and their encoding as they were when each was passed on."""
+
+    async def fail(self, io: IO, error: BaseException, *, may_fall_back: bool = True) -> Result[Any] | None:
+        """The result to give in place of the error, if there is one."""
+
+    def spoil(self, reason: str) -> None:
+        """Keep the value out of the store."""
+
+    def idle(self, is_idle: bool) -> None:
+        """A stream is waiting for its reader, or is running again."""
+
+
+class Call:
+    __slots__ = (
+        "function",
+        "context",
+        "args",
+        "kwargs",
+        "engine",
+        "parent",
+        "wave",
+        "lane",
+        "started",
+        "timer",
+        "tally",
+        "version",
+        "place",
+        "slot",
+        "key",
+        "arguments",
+        "call_hash",
+        "_bound",
+        "is_recheck",
+    )
+    # Set by `identify`.
+    version: "Version"
+    place: Place
+    slot: Slot | None
+    key: str
+    arguments: bytes
+    call_hash: str  # the name and arguments, under any scope and version
+
+    def __init__(self, function: "Function", context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.context, self.args, self.kwargs = function, context, args, kwargs
+        self.engine = engine = function.engine if context.override is None else function.engine.acting_in(context)
+        self.parent = None if context.frame is None else innermost(context.frame)
+        self.lane = context.lanes[function.sharing]
+        self.tally = engine.statistics.tally(function.kind, function.name)
+        self.started = engine.clock()
+        self.timer = perf_counter()
+        self.wave = 0
+        self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
+        self._bound: dict[str, Any] | None = None
+
+    @property
+    def bound(self) -> dict[str, Any]:
+        if self._bound is None:
+            self._bound = self.function.arguments.bind(*self.args, **self.kwargs)
+        return self._bound
+
+    def identify(self) -> None:
+        """Fix the key, before the body or anyone else can change the arguments."""
+        function, engine = self.function, self.engine
+        self.version = version = function.version()
+        alias = alias_of(self.args, self.kwargs) if function.arguments.are_whole else None
+        place: Place = (version.digest, self.lane.whole, alias)
+        slot = engine.slots.table.get(place)
+        if slot is None:
+            self.arguments = function.arguments.encode(self.bound, function.parameters.learn)
+            self.call_hash = sha256(function.call_prefix + self.arguments).hexdigest()[:32]
+            if alias is None:
+                place = (version.digest, self.lane.whole, self.call_hash)
+                slot = engine.slots.table.get(place)
+        self.place, self.slot = place, slot
+        if slot is None:
+            self.key = self.key_under(engine.salt)
+        else:
+            self.key, self.arguments, self.call_hash = slot.key, slot.arguments, slot.call_hash
+
+    def key_under(self, salt: bytes) -> str:
+        return sha256(salt + self.lane.whole + (self.version.digest + self.call_hash).encode()).hexdigest()[:32]
+
+    def family(self) -> str:
+        """What this function's entries in this scope share, whatever their version."""
+        lane = self.lane
+        return tenant_prefix(lane.tenant) + digest(self.function.call_prefix + lane.whole)[:12]
+
+    def cache_id(self, window: str | None, value_digest: str) -> str:
+        name = self.function.name
+        facts = digest(self.lane.walls + f"{self.call_hash}{value_digest}{window}".encode())
+        return f"{name}_{window}_{facts}" if window else f"{name}_{facts}"
+
+    def declared_tags(self) -> list[str]:
+        reads, tenant = self.function.reads, self.context.tenant
+        tags = [CALL + self.call_hash]
+        if self.function.contract.reads:
+            tags += reads.render(self.bound, tenant)
+            if reads.names_tenant and tenant is not None:
+                # An action that has lost its tenant then invalidates every tenant's entry, not nobody's.
+                tags += reads.render(self.bound, None)
+        return tags
+
+    def is_on_loop(self) -> bool:
+        return not self.function.is_async and is_on_loop()
+
+    def enter(self) -> None:
+        if self.parent is not None:
+            self.wave = self.parent.enter()
+
+    def reading(self, entry: Entry) -> Reading | None:
+        """What `requires_fresh` needs of this read, if it has any tag beyond its call's and its value's."""
+        if len(entry.tags) <= 2:
+            return None
+        live = None if self.function.arguments.are_whole else (self.args, self.kwargs)
+        return Reading(self.function, entry, self.lane, self.arguments, live, self.is_on_loop())
+
+    def deliver(
+        self,
+        result: Result[Any],
+        *,
+        unfit: str | None = None,
+        saved: tuple[float, float] = (0.0, 0.0),
+        usd_spent: float = 0.0,
+        absorbed: Entry | None = None,
+    ) -> Result[Any]:
+        """Report a result. `unfit` is why it was not stored; `saved` is in seconds and dollars."""
+        entry = result.entry
+        if (parent := self.parent) is not None:
+            if unfit:
+                parent.spoil(f"it used {entry.name}, which was not stored")
+            if entry.kind != "action":
+                parent.absorb(self, absorbed or entry, was_made=result.source == "live", is_stale=result.is_stale)
+            parent.leave()
+        if (seen := self.context.seen) is not None and entry.kind != "action" and (reading := self.reading(entry)):
+            seen.add(self.key, reading)
+        if self.engine.hooks:
+            self._announce(result.source, result.reason, result, saved, usd_spent, None)
+        return result
+
+    def report_error(self, error: BaseException, usd_spent: float = 0.0) -> None:
+        self.tally.counts["errors"] += 1
+        if (parent := self.parent) is not None:
+            ending = "was not read to its end" if isinstance(error, GeneratorExit) else f"raised {type(error).__name__}"
+            parent.spoil(f"{self.function.name} {ending} inside it")
+            parent.leave()
+        if self.engine.hooks:
+            self._announce(None, f"raised {type(error).__name__}", None, (0.0, 0.0), usd_spent, error)
+
+    def _announce(
+        self,
+        source: Origin | None,
+        reason: str | None,
+        result: Result[Any] | None,
+        saved: tuple[float, float],
+        usd_spent: float,
+        error: BaseException | None,
+    ) -> None:
+        event = Event(
+            name=self.function.name,
+            layer=self.function.kind,
+            volatility=self.function.contract.volatility,
+            source=source,
+            reason=reason,
+            cache_id=result.cache_id if result else None,
+            age=result.age if result else 0.0,
+            tenant=self.context.tenant,
+            started_at=self.started,
+            seconds=perf_counter() - self.timer,
+            seconds_saved=saved[0],
+            usd_saved=saved[1],
+            usd_spent=usd_spent,
+            error=error,
+        )
+        for hook in self.engine.hooks:
+            try:
+                hook(event)
+            except Exception:
+                log.exception("The hook %r failed.", hook)

@@ -1,0 +1,202 @@
+"""Runs alongside a read's body: collects what it reads, and then keeps its value if it may."""
+
+import math
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from useby.core.call import Call
+from useby.core.codec import ANY, Undecodable, Unencodable, digest
+from useby.core.entry import MAX_VALUE_BYTES, Decay, Entry
+from useby.core.errors import StoreUnavailable
+from useby.core.frame import Frame
+from useby.core.freshness import Verdict, stale_until
+from useby.core.io import IO
+from useby.core.keep import NOT_STORED, make_entry, settle
+from useby.core.lifetime import CLASS_RATES, deadline
+from useby.core.link import Lease
+from useby.core.lookup import Lookup, look_up
+from useby.core.result import Result
+from useby.core.scope import Seen, freshness_of
+from useby.core.tags import VALUE, clean_tag
+
+
+class Fetch:
+    __slots__ = ("call", "why", "lease", "previous", "frame", "context", "is_bypass", "_began", "_timer")
+
+    def __init__(
+        self,
+        call: Call,
+        why: Verdict,
+        lease: Lease | None,
+        previous: Lookup | None,
+        tags: list[str] | None = None,
+    ) -> None:
+        self.call, self.why, self.lease, self.previous = call, why, lease, previous
+        try:
+            self.frame = frame = Frame(call, tags or call.declared_tags())
+        except BaseException:
+            if lease is not None:
+                call.engine.link.abandon(lease)
+            raise
+        if lease is not None:
+            lease.frame = frame
+        # A model sees what an answer reads, but not what a tool reads on its way.
+        seen = Seen(call.context.seen, passes_up=call.function.kind != "tool")
+        self.context = replace(call.context, frame=frame, seen=seen, is_plain=False)
+        self.is_bypass = False
+        self._began, self._timer = call.engine.clock(), time.perf_counter()
+
+    def bypass(self) -> None:
+        """The reason that the source is asked is also the reason that nothing is stored."""
+        self.is_bypass = True
+        self.frame.spoil(self.why.detail)
+
+    def spoil(self, reason: str) -> None:
+        self.frame.spoil(reason)
+
+    def idle(self, is_idle: bool) -> None:
+        if self.lease is not None:
+            self.lease.idle_since = time.monotonic() if is_idle else None
+
+    async def finish(self, io: IO, value: Any, encoded: bytes | None = None) -> Result[Any]:
+        call, frame, counts = self.call, self.frame, self.call.tally.counts
+        self._close()
+        try:
+            entry = self._entry(value, encoded)
+        except BaseException as error:  # from the user's store_if
+            await self.fail(io, error, may_fall_back=False)
+            raise
+        try:
+            await self.keep(io, entry)
+            if frame.is_rejected and entry.models:
+                with suppress(StoreUnavailable):
+                    await call.engine.link.invalidate(io, [clean_tag(VALUE + model) for model in entry.models])
+        except BaseException as error:
+            call.report_error(error, frame.usd)
+            raise
+        counts[f"misses_by_reason:{self.why.cause}"] += 1
+        if frame.usd:
+            counts["usd_spent"] += frame.usd
+        reason = str(self.why)
+        if frame.unfit and not self.is_bypass and not call.function.is_real_time:
+            reason += f"; not stored: {frame.unfit}"
+        is_stale = frame.inherited is not None and frame.inherited.is_stale
+        result = Result(value, "live", reason, entry, entry.stored_at, is_stale)
+        return call.deliver(result, unfit=frame.unfit, usd_spent=frame.usd, absorbed=self.stands_as(entry))
+
+    def stands_as(self, entry: Entry) -> Entry:
+        """The entry that the caller's own is made from."""
+        return entry
+
+    async def keep(self, io: IO, entry: Entry) -> None:
+        frame, counts, lease = self.frame, self.call.tally.counts, self.lease
+        if lease is None:
+            return
+        if frame.unfit and not self.is_bypass:
+            lease.was_unfit = True
+            counts[f"not_stored_by_reason:{'rejected' if frame.is_rejected else 'unfit'}"] += 1
+        outcome = await settle(io, self.call, lease, entry, store=not frame.unfit)
+        if outcome == "stored":
+            counts["stored"] += 1
+        elif not frame.unfit:
+            lease.was_unfit = outcome == "too large"
+            counts[f"not_stored_by_reason:{outcome}"] += 1
+            frame.spoil(NOT_STORED[outcome])
+
+    async def fail(self, io: IO, error: BaseException, *, may_fall_back: bool = True) -> Result[Any] | None:
+        call, link, lease = self.call, self.call.engine.link, self.lease
+        self._close()
+        call.tally.counts["usd_spent"] += self.frame.usd
+        result = None
+        try:
+            if lease is not None and isinstance(error, GeneratorExit):
+                link.abandon(lease)  # this may be a finalizer, which must not wait on a lock
+            else:
+                await link.give_up(io, lease)
+            if may_fall_back and isinstance(error, Exception) and freshness_of(call.context) == "stale-ok":
+                result = await self._stale(io, error)
+        finally:
+            if result is None:
+                call.report_error(error, self.frame.usd)
+        return result
+
+    def _close(self) -> None:
+        self.frame.close()
+        if self.context.seen is not None:
+            self.context.seen.is_open = False
+
+    def _entry(self, value: Any, encoded: bytes | None) -> Entry:
+        call, frame = self.call, self.frame
+        function = call.function
+        contract = function.contract
+        seconds, usd = time.perf_counter() - self._timer, frame.usd
+        if frame.inherited is not None:
+            seconds, usd = seconds + frame.inherited.seconds_saved, usd + frame.inherited.usd
+        if value is None and function.kind == "answer":
+            frame.reject("the answer is None")
+        elif contract.store_if is not None and not contract.store_if(value):
+            frame.reject("store_if rejected it")
+        if encoded is None:
+            encoded = self._encode(value)
+        if len(encoded) > MAX_VALUE_BYTES and not function.is_real_time:
+            frame.spoil(f"it is larger than {MAX_VALUE_BYTES // 2**20} MiB")
+        value_digest = digest(encoded or os.urandom(16))
+        began, now = self._began, call.engine.clock()
+        if function.is_real_time:
+            own_until, window, decay = began, None, None
+        else:
+            own_until, window = deadline(contract, call.key, began)
+            decay = Decay(began, CLASS_RATES[contract.volatility])
+        entry = make_entry(
+            call,
+            frame,
+            value=encoded,
+            digest=value_digest,
+            cache_id=call.cache_id(window, value_digest),
+            window=window,
+            made_at=began,
+            read_at=began,
+            own_until=own_until,
+            decay=decay,
+            seconds=seconds,
+            usd=usd,
+            now=now,
+        )
+        if function.is_real_time and frame.until < math.inf and call.parent is not None:
+            call.parent.until = min(call.parent.until, frame.until)
+        return entry
+
+    def _encode(self, value: Any) -> bytes:
+        """A real-time value is only ever compared, so it needs no annotation."""
+        try:
+            return (ANY if self.call.function.is_real_time else self.call.function.values).encode(value)
+        except Unencodable as error:
+            self.frame.spoil(str(error))
+        with suppress(Unencodable):
+            return ANY.encode(value)
+        return b""
+
+    async def _stale(self, io: IO, error: Exception) -> Result[Any] | None:
+        """Look again: the entry may have been invalidated while the source was failing."""
+        call = self.call
+        if self.is_bypass or call.function.is_real_time or call.engine.mode != "on":
+            return None
+        try:
+            lookup = await look_up(io, call, call.key)
+            entry, now = lookup.entry, lookup.now
+            if entry is None or lookup.lapsed or entry.real_time or not entry.stored_at - 1 <= now:
+                return None
+            if now > stale_until(entry, call.function.contract):
+                return None
+            if entry.callees and call.engine.registry.have_changed(entry.callees):
+                return None
+            data = call.function.values.decode(entry.value)
+        except (StoreUnavailable, Undecodable):
+            return None
+        call.tally.counts["stale"] += 1
+        result = Result(data, "stale", f"the source raised {type(error).__name__}", entry, now, True)
+        return call.deliver(result, unfit="it is stale", usd_spent=self.frame.usd)

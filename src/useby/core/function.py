@@ -1,0 +1,189 @@
+"""One decorated function: its contract, its signature and its version."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from useby.core.arguments import Arguments
+from useby.core.classes import annotations_of, classes_in, module_name
+from useby.core.codec import Codec, Unencodable, canonical, digest
+from useby.core.contract import Contract
+from useby.core.errors import ContractError
+from useby.core.fingerprint import MISSING, Fingerprint, cell_value
+from useby.core.tags import Tagger
+
+if TYPE_CHECKING:
+    from useby.core.engine import Engine
+
+_VERSIONED = ("model", "prompt", "tools", "params", "corpus")
+_TERMS = ("kind", "volatility", "ttl", "window", "reads", "ignore", "shared", "question", "fold_case")
+
+
+class Version(Struct, frozen=True, gc=False):
+    identity: str  # the name and captured values: which definition this is
+    digest: str  # that, the code, the contract's terms and the declared versions
+    parts: bytes  # a short hash of each, for `explain`
+
+
+def default_name(body: Callable[..., Any]) -> str:
+    """`get_stock`, or `Shop.get_stock` for a method."""
+    while isinstance(body, partial):
+        body = body.func
+    return str(getattr(body, "__qualname__", type(body).__qualname__)).rpartition("<locals>.")[2]
+
+
+class Function:
+    def __init__(
+        self,
+        body: Callable[..., Any],
+        contract: Contract,
+        engine: "Engine",
+        *,
+        label: str | None = None,
+        names: Mapping[str, Any] | None = None,
+        can_be_asked_again: bool = True,
+    ) -> None:
+        """`names` are the local names where it was defined, which its annotations may use."""
+        self.body = body
+        self.contract = contract
+        self.engine = engine
+        self.name = contract.name
+        self.label = label or f"{module_name(body)}:{contract.name}"
+        self.kind = contract.kind
+        shape = body if inspect.isroutine(body) or isinstance(body, partial) else type(body).__call__
+        self.is_async = inspect.iscoroutinefunction(shape) or inspect.isasyncgenfunction(shape)
+        self.is_stream = inspect.isgeneratorfunction(shape) or inspect.isasyncgenfunction(shape)
+        self.is_real_time = contract.volatility == "real-time"
+        self.sharing = {None: 0, "tenant": 1, "all": 2}[contract.shared]
+        self.arguments = Arguments(body, contract)
+        self.can_be_asked_again = can_be_asked_again and self.arguments.are_whole and self.kind != "model"
+        self.reads = Tagger("reads", contract, self.arguments)
+        self.writes = Tagger("writes", contract, self.arguments)
+        self.requires_fresh = Tagger("requires_fresh", contract, self.arguments)
+        self.call_prefix = canonical(contract.name)
+        self._annotated = inspect.unwrap(shape.func if isinstance(shape, partial) else shape)
+        self._names = dict(names or {})
+        declared = {option: getattr(contract, option) for option in _VERSIONED}
+        declared |= {f"versions[{name!r}]": value for name, value in (contract.versions or {}).items()}
+        self._asked = {part: value for part, value in declared.items() if callable(value)}
+        self._fixed = {
+            part: self._hash(part, value)
+            for part, value in declared.items()
+            if value is not None and part not in self._asked
+        }
+        self._fixed["contract"] = self._terms()
+        self._version: Version | None = None
+        self._asked_versions: tuple[dict[str, str], Version, Version] | None = None
+        self._fingerprint: Fingerprint | None = None
+        self._watched_globals: list[tuple[dict[str, Any], str, object]] = []
+        self._watched_attributes: list[tuple[Any, str, object]] = []
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return annotations_of(self._annotated, self._names)
+
+    @cached_property
+    def values(self) -> Codec:
+        """The codec of what it returns."""
+        return Codec(classes_in([self._annotations.get("return")], self._names))
+
+    @cached_property
+    def parameters(self) -> Codec:
+        """The codec of its arguments. It also learns each class that a call brings."""
+        return Codec(classes_in([hint for name, hint in self._annotations.items() if name != "return"], self._names))
+
+    @property
+    def captured_objects(self) -> list[str]:
+        """The captured objects that keep its entries to this process."""
+        self.fixed_version()
+        assert self._fingerprint is not None
+        return self._fingerprint.objects if self.contract.versions is None else []
+
+    def version(self) -> Version:
+        """The version as of now. This runs on every hit, so it only compares identities."""
+        version = self._version
+        for space, name, value in self._watched_globals:
+            if space.get(name, MISSING) is not value:
+                version = None
+        for holder, name, value in self._watched_attributes:
+            try:
+                if getattr(holder, name) is not value:
+                    version = None
+            except ValueError:  # an empty cell
+                if cell_value(holder) is not value:
+                    version = None
+        if version is None:
+            version = self._read_version()
+        return self._with_asked_parts(version) if self._asked else version
+
+    def fixed_version(self) -> Version:
+        """The version as last read, without the parts that are asked on every call."""
+        return self._version or self._read_version()
+
+    def identity_from(self, fingerprint: Fingerprint) -> str:
+        standing_in = sorted(item for item in self._fixed.items() if item[0].startswith("versions"))
+        return digest(canonical([self.label, fingerprint.captures, standing_in if fingerprint.objects else []]))
+
+    def _read_version(self) -> Version:
+        fingerprint = Fingerprint(self.body, tokens=self.contract.versions is None)
+        identity = self.identity_from(fingerprint)
+        parts = self._fixed | {"code": fingerprint.code, "captured values": identity}
+        previous, version = self._version, _version(identity, parts)
+        # In this order, a thread that sees the new watches also sees the new version.
+        self._parts, self._fingerprint, self._version = parts, fingerprint, version
+        self._watched_globals = fingerprint.watched_globals
+        self._watched_attributes = fingerprint.watched_attributes
+        if previous is None:
+            self.engine.registry.read_new_definitions()
+        elif previous.identity != identity:
+            self.engine.registry.move(self, previous.identity)
+        return version
+
+    def _with_asked_parts(self, fixed: Version) -> Version:
+        parts = {part: self._hash(part, ask()) for part, ask in self._asked.items()}
+        last = self._asked_versions
+        if last is None or last[1] is not fixed or last[0] != parts:
+            last = self._asked_versions = (parts, fixed, _version(fixed.identity, self._parts | parts))
+        return last[2]
+
+    def _hash(self, part: str, value: object) -> str:
+        if part == "tools" and isinstance(value, list | tuple):
+            value = [_describe_tool(tool) if inspect.isroutine(tool) else tool for tool in value]
+        try:
+            return digest(canonical(value))
+        except Unencodable as error:
+            raise ContractError(
+                f"{self.name}: {part} must be plain data, or a function that returns some, but {error}."
+            ) from None
+
+    def _terms(self) -> str:
+        """An entry made under other terms may lack a tag or outlive the new lifetime, so they are in the key."""
+        contract = self.contract
+        terms = [getattr(contract, term) for term in _TERMS] + [contract.store_if]
+        terms += [part for pair in sorted(contract.key.items()) for part in pair]
+        return digest(canonical([_code_of(term) if callable(term) else term for term in terms]))
+
+
+def _code_of(function: object) -> str:
+    return Fingerprint(function, tokens=False).own_code
+
+
+def _version(identity: str, parts: dict[str, str]) -> Version:
+    return Version(identity, digest(canonical(parts)), canonical({part: h[:8] for part, h in parts.items()}))
+
+
+def _describe_tool(tool: Callable[..., Any]) -> list[object]:
+    """What a framework would show a model of a function."""
+    return [tool.__name__, inspect.getdoc(tool), str(inspect.signature(tool))]
+
+
+def local_names(depth: int) -> dict[str, Any]:
+    """The classes among a caller's local names, for annotations that are written as text."""
+    frame = sys._getframe(depth + 1)
+    if frame.f_locals is frame.f_globals:
+        return {}
+    return {name: value for name, value in frame.f_locals.items() if isinstance(value, type)}

@@ -1,0 +1,107 @@
+"""The waiting that the engine needs, done once by blocking and once by awaiting.
+
+The engine is written once, as coroutines over `IO`. Under `BLOCKING` they never suspend, so `complete` runs
+them with no event loop.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, Protocol, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+MAX_THREADS = 32
+
+
+class Performer(Protocol):
+    """A store or ledger that can run its own methods without blocking an event loop."""
+
+    async def perform(self, method: Callable[..., T], *args: Any) -> T: ...
+
+
+class IO(Protocol):
+    is_async: bool
+
+    async def perform(self, on: Performer, method: Callable[[*Ts], T], *args: *Ts) -> T: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def block(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
+        """Call a function that may block."""
+
+    async def together(self, jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]: ...
+
+    def worker(self) -> object:
+        """The thread or task that would be waiting."""
+
+
+def complete(steps: Coroutine[Any, Any, T]) -> T:
+    try:
+        steps.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    steps.close()
+    raise RuntimeError("useby's blocking driver was asked to await.")
+
+
+def is_on_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio is not None and asyncio._get_running_loop() is not None
+
+
+class _Blocking:
+    is_async = False
+
+    async def perform(self, on: Performer, method: Callable[[*Ts], T], *args: *Ts) -> T:
+        return method(*args)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def block(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
+        return function(*args)
+
+    async def together(self, jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:
+        if len(jobs) == 1:
+            return [await jobs[0]()]
+        from concurrent.futures import ThreadPoolExecutor
+        from contextvars import copy_context
+
+        with ThreadPoolExecutor(min(len(jobs), MAX_THREADS), "useby") as pool:
+            futures = [pool.submit(copy_context().run, complete, job()) for job in jobs]
+        return [future.result() for future in futures]
+
+    def worker(self) -> object:
+        return threading.get_ident()
+
+
+class _Awaiting:
+    is_async = True
+
+    def perform(self, on: Performer, method: Callable[[*Ts], T], *args: *Ts) -> Coroutine[Any, Any, T]:
+        return on.perform(method, *args)
+
+    async def sleep(self, seconds: float) -> None:
+        await _asyncio().sleep(seconds)
+
+    async def block(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
+        waiting: Awaitable[T] = _asyncio().to_thread(function, *args)
+        return await waiting
+
+    async def together(self, jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:
+        return [await jobs[0]()] if len(jobs) == 1 else list(await _asyncio().gather(*(job() for job in jobs)))
+
+    def worker(self) -> object:
+        return _asyncio().current_task()
+
+
+def _asyncio() -> Any:
+    """Whoever awaits has imported it. Importing it here would double the time of `import useby`."""
+    return sys.modules["asyncio"]
+
+
+BLOCKING: IO = _Blocking()
+AWAITING: IO = _Awaiting()

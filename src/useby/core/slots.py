@@ -1,0 +1,165 @@
+"""What this process remembers of entries that it has read, so that a repeated hit skips the store."""
+
+import marshal
+from collections.abc import Callable, Sequence
+from gc import get_referents
+from typing import TYPE_CHECKING, Any
+
+from useby.core.copier import Copier
+from useby.core.entry import Entry
+from useby.core.fingerprint import MISSING
+from useby.core.scope import Reading, current
+from useby.core.stats import Hits
+
+if TYPE_CHECKING:
+    from useby.core.function import Function
+
+MAX_BYTES = 48 * 2**20
+_SLOT_BYTES = 1_800
+_DECODED_GROWTH = 8  # Python objects take about this many times their encoded size
+
+# marshal writes these exactly, and writes any buffer, such as an array, as if it were bytes.
+_ALIASED = frozenset({str, int, float, bool, type(None), list, dict, tuple})
+
+# A version, a lane, and an alias or else the hash of the call.
+Place = tuple[str, bytes, bytes | str | None]
+
+
+class Slot:
+    __slots__ = (
+        "key",
+        "arguments",
+        "call_hash",
+        "entry",
+        "stamp",
+        "signal",
+        "generation",
+        "copy",
+        "since",
+        "until",
+        "hits",
+        "reading",
+        "as_of",
+        "seconds",
+        "usd",
+        "callees",
+    )
+    # Set once the slot is hit again: while `since <= now < until`, `recall` may serve it.
+    since: float
+    hits: Hits
+    reading: Reading | None
+    as_of: float
+    seconds: float
+    usd: float
+    callees: dict[str, str] | None
+
+    def __init__(
+        self,
+        key: str,
+        arguments: bytes,
+        call_hash: str,
+        entry: Entry,
+        stamp: int,
+        signal: Sequence[int],
+        generation: int,
+    ) -> None:
+        self.key, self.arguments, self.call_hash = key, arguments, call_hash
+        self.entry, self.stamp = entry, stamp
+        self.signal, self.generation = signal, generation
+        self.copy: Copier | None = None
+        self.until = float("-inf")
+
+
+class Slots:
+    """Slots by version, lane and alias, within a budget of memory."""
+
+    def __init__(self) -> None:
+        self.table: dict[Place, Slot] = {}
+        self._bytes = 0
+
+    def add(self, place: Place, slot: Slot) -> None:
+        if self.table.pop(place, None) is None or slot.copy is None:
+            self.charge(_SLOT_BYTES + len(slot.entry.value) + 3 * len(slot.arguments))
+        self.table[place] = slot
+
+    def charge_copier(self, slot: Slot) -> None:
+        self.charge(_DECODED_GROWTH * len(slot.entry.value))
+
+    def charge(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > MAX_BYTES:
+            # Starting over is cheap: each entry that is still wanted costs one more read of the store.
+            self.clear()
+            self._bytes = size
+
+    def clear(self) -> None:
+        self.table.clear()
+        self._bytes = 0
+
+
+def alias_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:
+    """A cheap name for these arguments, spelled this way. It never leaves the process, and is never loaded."""
+    try:
+        return marshal.dumps((args, kwargs), 2)
+    except ValueError:
+        return None
+
+
+def is_exact_alias(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether no other arguments share these arguments' alias. They are known to be finite."""
+    level = [*args, *kwargs.values()]
+    while level:
+        if not _ALIASED.issuperset(map(type, level)):
+            return False
+        level = get_referents(*level)
+    return True
+
+
+def make_recall(function: "Function") -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """The shortcut for a repeated hit. It returns the value, or MISSING to send the call to the engine.
+
+    It decides nothing: `read` has judged the entry, and left the span of time for which that verdict holds.
+    """
+    engine = function.engine
+    if engine.hooks or engine.mode != "on" or function.is_real_time or not function.arguments.are_whole:
+        return lambda args, kwargs: MISSING
+    find, get_context, get_version, dumps = (
+        engine.slots.table.get,
+        current.get,
+        function.version,
+        marshal.dumps,
+    )
+    clock, link, sharing, have_changed = (
+        engine.clock,
+        engine.link,
+        function.sharing,
+        engine.registry.have_changed,
+    )
+
+    def recall(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        context = get_context()
+        if not context.is_plain:
+            return MISSING
+        try:
+            alias = dumps((args, kwargs), 2)
+        except ValueError:
+            return MISSING
+        slot = find((get_version().digest, context.lanes[sharing].whole, alias))
+        if slot is None:
+            return MISSING
+        now = clock()
+        if not (slot.until > now >= slot.since and slot.signal[0] == slot.generation and link.is_up):
+            return MISSING
+        if slot.callees and have_changed(slot.callees):
+            return MISSING
+        hits = slot.hits
+        hits.count += 1
+        hits.age += now - slot.as_of
+        hits.seconds += slot.seconds
+        hits.usd += slot.usd
+        if (seen := context.seen) is not None and (reading := slot.reading) is not None:
+            if seen.above is not None or seen.reads.get(slot.key) is not reading:
+                seen.add(slot.key, reading)
+        return slot.copy()  # type: ignore[misc]
+
+    return recall
