@@ -1,0 +1,163 @@
+"""`Cache`: wires the parts together, and holds no logic of its own."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack, get_args, overload
+
+from useby.core import scope, writing
+from useby.core.contract import ActionOptions, AnswerOptions, ToolOptions, one_of
+from useby.core.contract_file import DEFAULT_PATH, load_contract_file
+from useby.core.define import decorator
+from useby.core.engine import Clock, Engine, Mode
+from useby.core.errors import ContractError
+from useby.core.fingerprint import Transparent
+from useby.core.io import AWAITING, BLOCKING, complete
+from useby.core.override import Overriding
+from useby.core.registry import Registry
+from useby.core.scope import ContextBlock, Freshness
+from useby.core.stats import Hook
+from useby.core.store import Store
+from useby.core.tags import clean_tag
+from useby.core.threads import follow_threads
+from useby.stores import open_store
+
+if TYPE_CHECKING:
+    from useby.core.typed import Decorator
+
+
+class Cache(Transparent):
+    """A store, and the functions that are cached in it. Nothing is opened or created until the first call.
+
+    `url` defaults to $USEBY_URL, else SQLite in ./.useby/. `deploy` ($USEBY_DEPLOY) joins every key.
+    `mode` ($USEBY_MODE) is "on", "shadow" or "off". `contract` is a TOML file, or None for none.
+    """
+
+    def __init__(
+        self,
+        url: str | Store | None = None,
+        *,
+        deploy: str | None = None,
+        contract: str | os.PathLike[str] | None = DEFAULT_PATH,
+        require_tenant: bool = False,
+        mode: Mode | None = None,
+        hooks: Sequence[Hook] = (),
+        clock: Clock | None = None,
+    ) -> None:
+        follow_threads()
+        deploy = os.environ.get("USEBY_DEPLOY") if deploy is None else deploy
+        self.contract_file = load_contract_file(contract)
+        self.home = Engine(
+            open_store(url),
+            Registry(),
+            clock=clock or time.time,
+            deploy=None if deploy in (None, "") else str(deploy),
+            mode=one_of(mode or os.environ.get("USEBY_MODE") or "on", get_args(Mode), "The mode"),
+            require_tenant=require_tenant,
+            hooks=hooks,
+        )
+
+    @property
+    def engine(self) -> Engine:
+        """The engine in force here: `home`, unless it is overridden."""
+        return self.home.acting_in(scope.current.get())
+
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> "Decorator": ...
+    @overload
+    def tool(self, body: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Any: ...
+    def tool(self, body: object = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Cache a function that only reads. It needs a `volatility`, here or in the contract file."""
+        return decorator(self.home, self.contract_file, "tool", body, options)
+
+    @overload
+    def answer(self, /, **options: Unpack[AnswerOptions]) -> "Decorator": ...
+    @overload
+    def answer(self, body: Callable[..., Any], /, **options: Unpack[AnswerOptions]) -> Any: ...
+    def answer(self, body: object = None, /, **options: Unpack[AnswerOptions]) -> Any:
+        """Cache model output. It needs `volatility`, `model` and `prompt`, and lapses with what it read."""
+        return decorator(self.home, self.contract_file, "answer", body, options)
+
+    @overload
+    def action(self, /, **options: Unpack[ActionOptions]) -> "Decorator": ...
+    @overload
+    def action(self, body: Callable[..., Any], /, **options: Unpack[ActionOptions]) -> Any: ...
+    def action(self, body: object = None, /, **options: Unpack[ActionOptions]) -> Any:
+        """Mark a function that has side effects. It always runs, and invalidates what it `writes`."""
+        return decorator(self.home, self.contract_file, "action", body, options)
+
+    def scope(
+        self,
+        *,
+        tenant: object = None,
+        principal: object = None,
+        freshness: Freshness | None = None,
+        sample: object = None,
+    ) -> ContextBlock:
+        """Say whose work this is, and how fresh it must be. Scopes nest, and inner values override."""
+        return scope.scope(tenant, principal, freshness, sample)
+
+    def transaction(self) -> ContextBlock:
+        """Wrap your database's transaction: the tags of the actions inside stay pending until it ends."""
+        return writing.Transaction()
+
+    def override(
+        self,
+        url: str | Store = "memory://",
+        *,
+        clock: Clock | None = None,
+        deploy: str | None = None,
+        mode: Mode | None = None,
+    ) -> ContextBlock:
+        """Run the same functions on another store, for tests and evals. Other work is not affected."""
+        home = self.home
+        return Overriding(
+            home,
+            lambda: Engine(
+                open_store(url),
+                home.registry,
+                clock=clock or home.clock,
+                deploy=deploy or home.deploy,
+                mode=one_of(mode or home.mode, get_args(Mode), "The mode"),
+                require_tenant=home.require_tenant,
+                hooks=home.hooks,
+            ),
+        )
+
+    def invalidate(self, *tags: str) -> None:
+        """End every entry under these tags, in every process, tenant and version."""
+        complete(writing.invalidate(BLOCKING, self.engine, [clean_tag(tag) for tag in tags]))
+
+    async def ainvalidate(self, *tags: str) -> None:
+        """`invalidate`, without blocking the event loop."""
+        await writing.invalidate(AWAITING, self.engine, [clean_tag(tag) for tag in tags])
+
+    def reject(self, cache_id: str) -> None:
+        """Drop a bad value, the model calls inside it, and what was made from it."""
+        if not isinstance(cache_id, str):
+            raise ContractError(f"reject takes a cache_id, such as result.cache_id, not a {type(cache_id).__name__}.")
+        complete(writing.reject(BLOCKING, self.engine, cache_id))
+
+    def bump(self) -> None:
+        """A deploy event: every earlier entry becomes unreachable."""
+        link = self.engine.link
+        complete(link.insist(BLOCKING, link.store.bump))
+
+    def clear(self) -> int:
+        """Remove every entry and all that was learned, and return how many. Statistics stay."""
+        link = self.engine.link
+        return complete(link.insist(BLOCKING, link.store.erase, ""))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts in total, per layer and per function, summed over every process that shares the store."""
+        return self.engine.statistics.report()
+
+    def close(self) -> None:
+        """Write out what is pending and let go of the store. A later call opens it again."""
+        self.home.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,49 @@
+"""The stores, chosen by URL."""
+
+import os
+from urllib.parse import parse_qsl, unquote
+
+from useby.core.errors import ContractError, did_you_mean
+from useby.core.store import DEFAULT_MAX_BYTES, Store
+from useby.core.units import size_in_bytes
+
+DEFAULT_URL = "sqlite:///.useby"
+SMALLEST_BYTES = 256_000
+
+
+def store_url(url: str | None) -> str:
+    return url or os.environ.get("USEBY_URL") or DEFAULT_URL
+
+
+def open_store(url: str | Store | None) -> Store:
+    """The store at `url`, else at $USEBY_URL, else the default. It connects when it is first used."""
+    if isinstance(url, Store):
+        return url
+    if not isinstance(url, str | None):
+        raise ContractError(f'A store is named by a URL, such as "sqlite:///{url}", not by a {type(url).__name__}.')
+    scheme, separator, rest = store_url(url).strip().partition("://")
+    scheme = scheme.lower()
+    path, _, query = rest.partition("?")
+    if separator and scheme == "memory":
+        from useby.stores.memory import MemoryStore
+
+        return MemoryStore(_max_bytes(query))
+    if separator and scheme == "sqlite":
+        from useby.stores.sqlite import SQLiteStore
+
+        if not path.startswith("/") or path == "/":
+            raise ContractError('Write a SQLite store as "sqlite:///relative/dir" or "sqlite:////absolute/dir".')
+        return SQLiteStore(os.path.expanduser(unquote(path[1:])), _max_bytes(query))
+    # The rest of the URL is not shown: it may hold a password.
+    problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
+    raise ContractError(f'The store URL {problem}. Use "memory://" or "sqlite:///dir".')
+
+
+def _max_bytes(query: str) -> int:
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    for option in options.keys() - {"max_bytes"}:
+        raise ContractError(f"The store URL has the unknown option {option!r}. {did_you_mean(option, ['max_bytes'])}")
+    size = size_in_bytes(options.get("max_bytes", DEFAULT_MAX_BYTES), "max_bytes")
+    if size < SMALLEST_BYTES:
+        raise ContractError(f"max_bytes must be at least {SMALLEST_BYTES // 1000}KB, not {size} bytes.")
+    return size

@@ -1,0 +1,146 @@
+"""One SQLite file that threads, tasks, processes and forks can share."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, TypeVarTuple
+from weakref import WeakSet
+
+import apsw
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.01
+# However much progress others make, a caller waits no longer than this many times its patience.
+_MOST_PATIENCE = 10
+
+
+class WouldBlock(Exception):
+    """Raised in place of waiting, on an event loop."""
+
+
+def make_private_directory(directory: str) -> None:
+    """A directory that only its owner can read and that git ignores, unless it is already there."""
+    if os.path.isdir(directory):
+        is_ours = not os.listdir(directory) or os.path.basename(directory) == ".useby"
+    else:
+        os.makedirs(directory, 0o700, exist_ok=True)
+        is_ours = True
+    if is_ours:
+        make_private_file(os.path.join(directory, ".gitignore"), b"*\n")
+
+
+def make_private_file(path: str, content: bytes = b"") -> None:
+    """Never opens a file that exists: closing it would drop this process's SQLite locks on it."""
+    with (
+        suppress(FileExistsError),
+        open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,
+    ):
+        file.write(content)
+
+
+class Database:
+    """One connection behind one lock. A busy file is waited for outside that lock, so reads go on meanwhile."""
+
+    def __init__(self, connect: Callable[[], apsw.Connection], progress: Callable[[], object] = lambda: None) -> None:
+        """`progress` changes whenever any process commits: a busy file is then only crowded, not frozen."""
+        self._connect, self._progress = connect, progress
+        self._connection: apsw.Connection | None = None
+        self._lock = threading.RLock()
+        self._impatient: int | None = None  # the thread that is running an event loop's call
+        self._finished = 0
+        _databases.add(self)
+
+    def run(self, patience: float, work: Callable[[apsw.Connection, *Ts], T], *args: *Ts) -> T:
+        """Run `work`, again from its start if the file is busy. A transaction that it leaves open is undone."""
+        if self._lock.acquire(False):
+            try:
+                return self._attempt(work, args)
+            except apsw.BusyError:
+                if self._impatient == threading.get_ident():
+                    raise WouldBlock from None
+            finally:
+                self._lock.release()
+        return self._wait_and_run(patience, work, args)
+
+    async def perform(self, method: Callable[..., T], args: tuple[Any, ...], *, is_quick: bool) -> T:
+        """Run a quick method in place if nothing makes it wait, and anything else in a thread."""
+        if is_quick and self._connection is not None and self._lock.acquire(False):
+            self._impatient = threading.get_ident()
+            try:
+                return method(*args)
+            except WouldBlock:
+                pass
+            finally:
+                self._impatient = None
+                self._lock.release()
+        import asyncio
+
+        return await asyncio.to_thread(method, *args)
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection is not None:
+                connection.close(force=True)
+
+    def _attempt(self, work: Callable[..., T], args: tuple[Any, ...]) -> T:
+        if (connection := self._connection) is None:
+            connection = self._connection = self._connect()
+        try:
+            result = work(connection, *args)
+        except BaseException:
+            with suppress(apsw.Error):
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
+            raise
+        self._finished += 1
+        return result
+
+    def _wait_and_run(self, patience: float, work: Callable[..., T], args: tuple[Any, ...]) -> T:
+        began = moved_at = time.monotonic()
+        progress, finished, pause = self._progress(), self._finished, _FIRST_PAUSE
+        while True:
+            if self._lock.acquire(timeout=patience / 4):
+                try:
+                    return self._attempt(work, args)
+                except apsw.BusyError:
+                    pass
+                finally:
+                    self._lock.release()
+                time.sleep(pause)
+                pause = min(pause * 1.5, _LONGEST_PAUSE)
+            elif finished != self._finished:
+                finished, moved_at = self._finished, time.monotonic()
+            now = time.monotonic()
+            if progress != (latest := self._progress()):
+                progress, moved_at = latest, now
+            if now - moved_at > patience or now - began > patience * _MOST_PATIENCE:
+                raise TimeoutError(f"the database has been locked for {now - began:.2f} s")
+
+
+_databases: WeakSet[Database] = WeakSet()
+_held_across_fork: list[Database] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    """SQLite's locks do not survive a fork, and a child that inherits a connection can corrupt the file."""
+    _forking.acquire()
+    for database in list(_databases):
+        database._lock.acquire()
+        _held_across_fork.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _held_across_fork:
+        _held_across_fork.pop()._lock.release()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

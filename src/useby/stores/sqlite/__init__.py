@@ -1,0 +1,5 @@
+"""The default store: a directory with one SQLite file, shared by the processes of one host."""
+
+from useby.stores.sqlite.store import SQLiteStore
+
+__all__ = ["SQLiteStore"]
