@@ -1,0 +1,3 @@
+from useby.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""The `useby` command. Each module of `commands` is one subcommand, and is imported only when it runs."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from useby.core.errors import Error
+
+_COMMANDS = Path(__file__).with_name("commands")
+
+
+def _modules() -> dict[str, Path]:
+    """A keyword, such as `import`, is spelled with an underscore after it."""
+    return {path.stem.rstrip("_"): path for path in sorted(_COMMANDS.glob("[a-z]*.py"))}
+
+
+class _Commands(TyperGroup):
+    _is_listing = False
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        self._is_listing = True
+        return list(_modules())
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if (path := _modules().get(cmd_name)) is None:
+            return None
+        if self._is_listing:  # the first line of its docstring is enough for --help
+            with path.open(encoding="utf-8") as source:
+                return TyperCommand(cmd_name, short_help=source.readline().strip().strip('"'))
+        module = import_module(f"{__name__}.commands.{path.stem}")
+        single = typer.Typer(add_completion=False, rich_markup_mode=None)
+        single.command(cmd_name, help=module.__doc__, context_settings=getattr(module, "SETTINGS", None))(
+            module.command
+        )
+        return typer.main.get_command(single)
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+
+@app.callback()
+def _useby() -> None:
+    """A cache for LLM agents that knows when it is wrong."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="useby")
+    except (Error, ImportError) as error:
+        print(f"useby: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+import useby
+from useby.testing import FakeClock
+
+# Frameworks under test must stay off the network.
+os.environ |= {
+    "DO_NOT_TRACK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_TELEMETRY_MODE": "off",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def away_from_real_settings(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("USEBY_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def store_url(request, tmp_path):
+    """Each kind of store, empty."""
+    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'store'}"
+
+
+@pytest.fixture(params=["sqlite"])
+def shared_url(request, tmp_path):
+    """Each kind of store that processes can share, empty."""
+    return f"sqlite:///{tmp_path / 'store'}"
+
+
+@pytest.fixture
+def cache(store_url, clock):
+    with useby.Cache(store_url, clock=clock) as cache:
+        yield cache
