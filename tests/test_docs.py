@@ -1,0 +1,79 @@
+"""Every ```python block of the README and docs/ runs: a page's blocks in order, in one script, with no network."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
+
+# A page may start a server of its own on this machine, and reach nothing else.
+RUNNER = """
+import sys
+
+def stay_on_this_machine(event, args):
+    host = args[0] if event == "socket.getaddrinfo" else None
+    if event == "socket.connect" and isinstance(args[1], tuple):
+        host = args[1][0]
+    if host not in (None, "localhost", b"localhost", "127.0.0.1", b"127.0.0.1", "::1"):
+        raise RuntimeError(f"A docs example reached for {host}.")
+
+sys.addaudithook(stay_on_this_machine)
+del stay_on_this_machine
+__file__ = sys.argv.pop()
+with open(__file__, encoding="utf-8") as _page:
+    _code = compile(_page.read(), __file__, "exec")
+exec(_code)
+"""
+
+
+def script_of(text):
+    """The python blocks, each on the lines that it has in the page, so that a traceback points into it."""
+    script = ""
+    for block in FENCE.finditer(text):
+        if block[2] == "python":
+            script += "\n" * (text.count("\n", 0, block.start(3)) - script.count("\n")) + textwrap.dedent(block[3])
+    return script
+
+
+def run(text, folder):
+    script, empty = folder / "page.py", folder / "empty"
+    script.write_text(script_of(text), encoding="utf-8")
+    empty.mkdir()
+    return subprocess.run(
+        [sys.executable, "-c", RUNNER, script],
+        cwd=empty,
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+    )
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page.read_text(encoding="utf-8"))], ids=name_of)
+def test_the_examples_run(page, tmp_path):
+    done = run(page.read_text(encoding="utf-8"), tmp_path)
+    assert done.returncode == 0, f"{name_of(page)} (page.py has its line numbers):\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_lead_somewhere(page):
+    prose = FENCE.sub("", page.read_text(encoding="utf-8"))
+    assert [target for target in LINK.findall(prose) if not (page.parent / target).exists()] == []
+
+
+def test_a_wrong_example_fails_at_its_line(tmp_path):
+    done = run("```python\nx = 1\n```\n```text\nnot code\n```\n- item\n  ```python\n  assert x == 2\n  ```\n", tmp_path)
+    assert done.returncode == 1
+    assert 'page.py", line 9' in done.stderr
+    assert "AssertionError" in done.stderr
