@@ -1,5 +1,6 @@
 """Helpers for testing code that uses useby, and stores that are written for it."""
 
 from useby.testing.clock import FakeClock
+from useby.testing.store_contract import StoreContract
 
-__all__ = ["FakeClock"]
+__all__ = ["FakeClock", "StoreContract"]
