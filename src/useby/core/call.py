@@ -57,6 +57,7 @@ class Call:
         "call_hash",
         "_bound",
         "is_recheck",
+        "alias",
     )
     # Set by `identify`.
     version: "Version"
@@ -77,6 +78,7 @@ class Call:
         self.wave = 0
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
         self._bound: dict[str, Any] | None = None
+        self.alias: str | None = None  # an adapter's own name for exactly these arguments, which saves reading them
 
     @property
     def bound(self) -> dict[str, Any]:
@@ -88,7 +90,7 @@ class Call:
         """Fix the key, before the body or anyone else can change the arguments."""
         function, engine = self.function, self.engine
         self.version = version = function.version()
-        alias = alias_of(self.args, self.kwargs) if function.arguments.are_whole else None
+        alias = self.alias or (alias_of(self.args, self.kwargs) if function.arguments.are_whole else None)
         place: Place = (version.digest, self.lane.whole, alias)
         slot = engine.slots.table.get(place)
         if slot is None:
