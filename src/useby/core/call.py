@@ -1,5 +1,6 @@
 """One call: its key, and the reports that its outcome makes to its caller, the statistics and the hooks."""
 
+from functools import lru_cache
 from hashlib import sha256
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
@@ -36,6 +37,11 @@ class Work(Protocol):
         """A stream is waiting for its reader, or is running again."""
 
 
+@lru_cache(maxsize=1024)
+def _family(name: bytes, lane: bytes, tenant: str, has_tenant: int) -> str:
+    return tenant_prefix(tenant if has_tenant else None) + digest(name + lane)[:12]
+
+
 class Call:
     __slots__ = (
         "function",
@@ -54,18 +60,18 @@ class Call:
         "slot",
         "key",
         "arguments",
-        "call_hash",
+        "_call_hash",
+        "is_cold",
         "_bound",
         "is_recheck",
         "alias",
     )
     # Set by `identify`.
     version: "Version"
-    place: Place
+    place: Place | None
     slot: Slot | None
     key: str
     arguments: bytes
-    call_hash: str  # the name and arguments, under any scope and version
 
     def __init__(self, function: "Function", context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.context, self.args, self.kwargs = function, context, args, kwargs
@@ -77,6 +83,8 @@ class Call:
         self.timer = perf_counter()
         self.wave = 0
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
+        self.is_cold = False  # the shortcut has just found no entry
+        self._call_hash: str | None = None
         self._bound: dict[str, Any] | None = None
         self.alias: str | None = None  # an adapter's own name for exactly these arguments, which saves reading them
 
@@ -88,30 +96,41 @@ class Call:
 
     def identify(self) -> None:
         """Fix the key, before the body or anyone else can change the arguments."""
-        function, engine = self.function, self.engine
-        self.version = version = function.version()
+        function, table = self.function, self.engine.slots.table
+        version = function.version()
         alias = self.alias or (alias_of(self.args, self.kwargs) if function.arguments.are_whole else None)
         place: Place = (version.digest, self.lane.whole, alias)
-        slot = engine.slots.table.get(place)
-        if slot is None:
-            self.arguments = function.arguments.encode(self.bound, function.parameters.learn)
-            self.call_hash = sha256(function.call_prefix + self.arguments).hexdigest()[:32]
-            if alias is None:
-                place = (version.digest, self.lane.whole, self.call_hash)
-                slot = engine.slots.table.get(place)
-        self.place, self.slot = place, slot
-        if slot is None:
-            self.key = self.key_under(engine.salt)
+        if (slot := table.get(place)) is not None:
+            self.version, self.key, self.arguments = version, slot.key, slot.arguments
         else:
-            self.key, self.arguments, self.call_hash = slot.key, slot.arguments, slot.call_hash
+            self.derive_key(version)
+            if alias is None:
+                slot = table.get(place := (version.digest, self.lane.whole, self.key))
+        self.place, self.slot = place, slot
+
+    def derive_key(self, version: "Version") -> None:
+        function = self.function
+        self.version, self.place, self.slot = version, None, None
+        self.arguments = function.arguments.encode(self.bound, function.parameters.learn)
+        self.key = self.key_under(self.engine.salt)
 
     def key_under(self, salt: bytes) -> str:
-        return sha256(salt + self.lane.whole + (self.version.digest + self.call_hash).encode()).hexdigest()[:32]
+        return sha256(salt + self.lane.whole + self.version.digest.encode() + self.arguments).hexdigest()[:32]
+
+    @property
+    def call_hash(self) -> str:
+        """Of the name and arguments, under any scope and version."""
+        if self._call_hash is None:
+            self._call_hash = digest(self.function.call_prefix + self.arguments)
+        return self._call_hash
+
+    @call_hash.setter
+    def call_hash(self, value: str) -> None:
+        self._call_hash = value
 
     def family(self) -> str:
         """What this function's entries in this scope share, whatever their version."""
-        lane = self.lane
-        return tenant_prefix(lane.tenant) + digest(self.function.call_prefix + lane.whole)[:12]
+        return _family(self.function.call_prefix, self.lane.whole, str(self.lane.tenant), self.lane.wall_kinds & 1)
 
     def cache_id(self, window: str | None, value_digest: str) -> str:
         name = self.function.name

@@ -100,15 +100,13 @@ _REBUILD: dict[int, Callable[[Any], Any]] = {code: build for code, _, build in _
 
 def is_plain(level: list[Any]) -> bool:
     """Whether these hold only what MessagePack brings back exactly. It walks a level at a time, in C."""
-    items = 0
-    for _ in range(MAX_DEPTH + 1):
-        if not _PLAIN.issuperset(map(type, level)):
-            return False
+    depth = 0
+    while _PLAIN.issuperset(map(type, level)):
         if not (level := gc.get_referents(*level)):
             return True
         # Shared or circular references can double each level: the careful walk stops at those.
-        if (items := items + len(level)) > 2**18:
-            return False
+        if (depth := depth + 1) > MAX_DEPTH or len(level) > 2**18:
+            break
     return False
 
 

@@ -9,11 +9,10 @@ from typing import Any, Literal
 from useby.core.call import Call
 from useby.core.drivers import call_async, call_sync, gather_async, gather_sync
 from useby.core.explain import Explanation, explain
-from useby.core.fingerprint import MISSING
 from useby.core.function import Function
 from useby.core.io import BLOCKING, complete
 from useby.core.scope import current, with_freshness
-from useby.core.slots import make_recall
+from useby.core.shortcut import make_shortcut
 from useby.core.streams import Stream, stream_async, stream_sync
 from useby.core.tags import CALL
 from useby.core.writing import invalidate
@@ -49,17 +48,15 @@ def _named_like(function: Function, wrapper: Any) -> Any:
 
 
 def _caller(function: Function) -> Callable[..., Any]:
-    recall = make_recall(function)
+    shortcut = make_shortcut(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if (value := recall(args, kwargs)) is not MISSING:
-            return value
-        return call_sync(Call(function, current.get(), args, kwargs)).data
+        found = shortcut(args, kwargs)
+        return call_sync(found).data if type(found) is Call else found
 
     async def call_awaited(*args: Any, **kwargs: Any) -> Any:
-        if (value := recall(args, kwargs)) is not MISSING:
-            return value
-        return (await call_async(Call(function, current.get(), args, kwargs))).data
+        found = shortcut(args, kwargs)
+        return (await call_async(found)).data if type(found) is Call else found
 
     def stream(*args: Any, **kwargs: Any) -> Any:
         """Not itself a generator, so that it takes the scope of its call and not that of its first item."""

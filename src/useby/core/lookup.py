@@ -12,7 +12,8 @@ from useby.core.entry import Entry, unpack
 from useby.core.freshness import CLOCK_SLACK, COLD, Verdict, judge
 from useby.core.io import IO
 from useby.core.result import Result
-from useby.core.slots import Slot, is_exact_alias
+from useby.core.slots import Place, Slot, is_exact_alias
+from useby.core.stats import Hits
 
 # Clocks that differ by less are taken to agree: a round trip takes about as long.
 _SKEW_TOLERANCE = 0.05
@@ -68,12 +69,7 @@ def serve(call: Call, lookup: Lookup) -> Result[Any] | None:
             _keep_decoded(call, slot)
     except Undecodable:
         return None
-    age = now - entry.as_of if now > entry.as_of else 0.0
-    hits = call.tally.hits_at(age)
-    hits.count += 1
-    hits.age += age
-    hits.seconds += entry.seconds
-    hits.usd += entry.usd
+    hits = count_hit(call, entry, now)
     if not lookup.is_remembered:
         slot = _remember(call, lookup, entry, slot)
     if slot is not None and slot.copy is not None and slot.signal is not _NO_SIGNAL:
@@ -82,6 +78,16 @@ def serve(call: Call, lookup: Lookup) -> Result[Any] | None:
         slot.since = entry.stored_at - CLOCK_SLACK
         slot.until = min(entry.expires_at, entry.as_of + hits.limit)
     return call.deliver(Result(data, "cached", None, entry, now), saved=(entry.seconds, entry.usd))
+
+
+def count_hit(call: Call, entry: Entry, now: float) -> Hits:
+    age = now - entry.as_of if now > entry.as_of else 0.0
+    hits = call.tally.hits_at(age)
+    hits.count += 1
+    hits.age += age
+    hits.seconds += entry.seconds
+    hits.usd += entry.usd
+    return hits
 
 
 def _keep_decoded(call: Call, slot: Slot) -> None:
@@ -97,14 +103,13 @@ def _remember(call: Call, lookup: Lookup, entry: Entry, same_value: Slot | None)
         if same_value is not None:  # it already saves the key and the decoding, which is all that it can
             return None
         signal, generation = _NO_SIGNAL, -1
-    if call.slot is None and not _owns_its_place(call):
+    if call.place is None or (call.slot is None and not _owns(call, call.place)):
         return None
-    slot = Slot(call.key, call.arguments, call.call_hash, entry, lookup.stamp, signal, generation)
+    slot = Slot(call.key, call.arguments, entry, lookup.stamp, signal, generation)
     slot.copy = same_value.copy if same_value else None
     call.engine.slots.add(call.place, slot)
     return slot
 
 
-def _owns_its_place(call: Call) -> bool:
-    alias = call.place[2]
-    return type(alias) is str or is_exact_alias(call.args, call.kwargs)
+def _owns(call: Call, place: Place) -> bool:
+    return type(place[2]) is str or is_exact_alias(call.args, call.kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 from useby.core.call import Call
 from useby.core.errors import ContractError, StoreUnavailable
 from useby.core.fetch import Fetch
-from useby.core.freshness import Verdict
+from useby.core.freshness import COLD, Verdict
 from useby.core.io import IO
 from useby.core.link import Lease
 from useby.core.lookup import DAMAGED, Lookup, look_up, serve
@@ -36,7 +36,8 @@ class BodyNeeded(Exception):
 
 async def read(io: IO, call: Call) -> Result[Any] | Fetch:
     engine, context = call.engine, call.context
-    call.identify()
+    if not call.is_cold:
+        call.identify()
     if not engine.keeper.is_running:
         engine.keeper.start()
     if (bypass := bypass_of(call)) is not None:
@@ -46,7 +47,7 @@ async def read(io: IO, call: Call) -> Result[Any] | Fetch:
             return await _ask_source(io, call, why)
         if engine.mode == "shadow":
             return await begin_in_shadow(io, call)
-        lookup = await look_up(io, call, call.key)
+        lookup = Lookup(COLD, call.started) if call.is_cold else await look_up(io, call, call.key)
         if lookup.verdict.step == "serve":
             if (result := serve(call, lookup)) is not None:
                 return result
@@ -72,11 +73,12 @@ def bypass_of(call: Call, *, is_called: bool = True) -> Verdict | None:
         )
     if engine.mode == "off":
         return _OFF
-    walls = (lane.tenant is not None) | (lane.principal is not None) << 1
-    if walls != (known := engine.walls.get(function.label, 0)):
-        if is_called and walls & ~known:
+    if (walls := lane.wall_kinds) != (known := engine.walls.get(function.label)):
+        known = known or 0
+        if is_called:
             engine.walls[function.label] = known | walls
-            engine.slots.clear()  # the shortcut would still serve calls that have none
+            if walls & ~known:
+                engine.slots.clear()  # the shortcut would still serve calls that have none
         if known & ~walls:
             if is_called and not function.is_real_time:
                 _warn_once(call, "tenant" if known & ~walls & 1 else "principal")

@@ -93,6 +93,7 @@ class Lane(Struct, frozen=True, gc=False):
     sample: object
     walls: bytes  # tenant and principal
     whole: bytes  # those and the sample
+    wall_kinds: int  # 1 for a tenant, plus 2 for a principal
 
 
 def tenant_prefix(tenant: object) -> str:
@@ -103,7 +104,8 @@ def tenant_prefix(tenant: object) -> str:
 def _lane(tenant: object, principal: object, sample: object) -> Lane:
     try:
         walls = canonical([tenant, principal])
-        return Lane(tenant, principal, sample, walls, walls + canonical(sample))
+        kinds = (tenant is not None) | (principal is not None) << 1
+        return Lane(tenant, principal, sample, walls, walls + canonical(sample), kinds)
     except Unencodable as error:
         raise ContractError(f"A tenant, principal or sample must be plain data, but {error}.") from None
 

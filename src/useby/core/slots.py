@@ -1,27 +1,27 @@
 """What this process remembers of entries that it has read, so that a repeated hit skips the store."""
 
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from gc import get_referents
 from typing import TYPE_CHECKING, Any
 
 from useby.core.copier import Copier
 from useby.core.entry import Entry
-from useby.core.fingerprint import MISSING
-from useby.core.scope import Reading, current
+from useby.core.scope import Reading
 from useby.core.stats import Hits
 
 if TYPE_CHECKING:
-    from useby.core.function import Function
+    pass
 
 MAX_BYTES = 48 * 2**20
 _SLOT_BYTES = 1_800
+_MOST_NOTED = 50_000
 _DECODED_GROWTH = 8  # Python objects take about this many times their encoded size
 
 # marshal writes these exactly, and writes any buffer, such as an array, as if it were bytes.
 _ALIASED = frozenset({str, int, float, bool, type(None), list, dict, tuple})
 
-# A version, a lane, and an alias or else the hash of the call.
+# A version, a lane, and an alias or else the key.
 Place = tuple[str, bytes, bytes | str | None]
 
 
@@ -29,7 +29,6 @@ class Slot:
     __slots__ = (
         "key",
         "arguments",
-        "call_hash",
         "entry",
         "stamp",
         "signal",
@@ -44,7 +43,7 @@ class Slot:
         "usd",
         "callees",
     )
-    # Set once the slot is hit again: while `since <= now < until`, `recall` may serve it.
+    # Set once the slot is hit again: while `since <= now < until`, the shortcut may serve it.
     since: float
     hits: Hits
     reading: Reading | None
@@ -57,13 +56,12 @@ class Slot:
         self,
         key: str,
         arguments: bytes,
-        call_hash: str,
         entry: Entry,
         stamp: int,
         signal: Sequence[int],
         generation: int,
     ) -> None:
-        self.key, self.arguments, self.call_hash = key, arguments, call_hash
+        self.key, self.arguments = key, arguments
         self.entry, self.stamp = entry, stamp
         self.signal, self.generation = signal, generation
         self.copy: Copier | None = None
@@ -76,6 +74,12 @@ class Slots:
     def __init__(self) -> None:
         self.table: dict[Place, Slot] = {}
         self._bytes = 0
+        self.hit_once: set[int] = set()  # the hashes of places that have had a hit, but have no slot for it
+
+    def note_hit(self, mark: int) -> None:
+        if len(self.hit_once) >= _MOST_NOTED:
+            self.hit_once.clear()
+        self.hit_once.add(mark)
 
     def add(self, place: Place, slot: Slot) -> None:
         if self.table.pop(place, None) is None or slot.copy is None:
@@ -113,53 +117,3 @@ def is_exact_alias(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
             return False
         level = get_referents(*level)
     return True
-
-
-def make_recall(function: "Function") -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-    """The shortcut for a repeated hit. It returns the value, or MISSING to send the call to the engine.
-
-    It decides nothing: `read` has judged the entry, and left the span of time for which that verdict holds.
-    """
-    engine = function.engine
-    if engine.hooks or engine.mode != "on" or function.is_real_time or not function.arguments.are_whole:
-        return lambda args, kwargs: MISSING
-    find, get_context, get_version, dumps = (
-        engine.slots.table.get,
-        current.get,
-        function.version,
-        marshal.dumps,
-    )
-    clock, link, sharing, have_changed = (
-        engine.clock,
-        engine.link,
-        function.sharing,
-        engine.registry.have_changed,
-    )
-
-    def recall(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        context = get_context()
-        if not context.is_plain:
-            return MISSING
-        try:
-            alias = dumps((args, kwargs), 2)
-        except ValueError:
-            return MISSING
-        slot = find((get_version().digest, context.lanes[sharing].whole, alias))
-        if slot is None:
-            return MISSING
-        now = clock()
-        if not (slot.until > now >= slot.since and slot.signal[0] == slot.generation and link.is_up):
-            return MISSING
-        if slot.callees and have_changed(slot.callees):
-            return MISSING
-        hits = slot.hits
-        hits.count += 1
-        hits.age += now - slot.as_of
-        hits.seconds += slot.seconds
-        hits.usd += slot.usd
-        if (seen := context.seen) is not None and (reading := slot.reading) is not None:
-            if seen.above is not None or seen.reads.get(slot.key) is not reading:
-                seen.add(slot.key, reading)
-        return slot.copy()  # type: ignore[misc]
-
-    return recall

@@ -44,6 +44,9 @@ class Found(Struct, frozen=True, gc=False):
     elapsed: float | None = None
 
 
+ABSENT = Found(b"", 0)
+
+
 class Claim(Struct, frozen=True, gc=False):
     status: Literal["granted", "busy", "changed"]
     ticket: int = 0  # the caller's if granted, the holder's if busy
@@ -140,6 +143,10 @@ class Store(ABC):
     @abstractmethod
     def usage(self) -> dict[str, int]:
         """What is held now: "entries" and "bytes", where the store can tell cheaply."""
+
+    def peek(self, key: str) -> Found | None:
+        """`get`, with ABSENT for no entry; or None, if that would mean waiting or failing. It never raises."""
+        return None
 
     def sweep(self, now: float) -> None:  # noqa: B027
         """Reclaim a bounded amount of what is past `keep_until`."""

@@ -66,6 +66,17 @@ class Database:
                 self._lock.release()
         return self._wait_and_run(patience, work, args)
 
+    def select_at_once(self, sql: str, bindings: tuple[Any, ...]) -> list[Any] | None:
+        """The rows, or None in place of any wait or error."""
+        if not self._lock.acquire(False):
+            return None
+        try:
+            return None if self._connection is None else self._connection.execute(sql, bindings).fetchall()
+        except apsw.Error:
+            return None
+        finally:
+            self._lock.release()
+
     async def perform(self, method: Callable[..., T], args: tuple[Any, ...], *, is_quick: bool) -> T:
         """Run a quick method in place if nothing makes it wait, and anything else in a thread."""
         if is_quick and self._connection is not None and self._lock.acquire(False):

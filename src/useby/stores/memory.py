@@ -13,6 +13,7 @@ from weakref import WeakSet
 from msgspec import Struct
 
 from useby.core.store import (
+    ABSENT,
     ALL_TIME,
     COUNTS_KEPT_HOURS,
     DEFAULT_MAX_BYTES,
@@ -74,6 +75,9 @@ class MemoryStore(Store):
                 if (pinned := self._rows.get(pin)) is None or pinned.digest != digest:
                     lapsed.append(pin)
             return Found(row.record.blob, row.stamp, lapsed)
+
+    def peek(self, key: str) -> Found | None:
+        return self.get(key) or ABSENT
 
     def claim(self, key: str, tags: Sequence[str], seen: int, force: bool, seconds: float) -> Claim:
         with self._lock:

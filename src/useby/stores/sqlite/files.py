@@ -29,6 +29,9 @@ CREATE TABLE entries (
 );
 CREATE INDEX notes ON entries (family, stamp) WHERE digest IS NULL;
 CREATE TABLE leases (key TEXT PRIMARY KEY, ticket INTEGER NOT NULL, since INTEGER, until REAL) WITHOUT ROWID;
+CREATE TRIGGER draw_ticket AFTER INSERT ON leases BEGIN
+    UPDATE leases SET ticket = max(ticket, new.ticket) WHERE key = '';
+END;
 CREATE TABLE tags (tag TEXT PRIMARY KEY, stamp INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX tags_by_age ON tags (stamp);
 CREATE TRIGGER count_tags AFTER INSERT ON tags BEGIN UPDATE meta SET tags = tags + 1; END;

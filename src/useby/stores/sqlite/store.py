@@ -11,6 +11,7 @@ import apsw
 from msgspec.json import Decoder, Encoder
 
 from useby.core.store import (
+    ABSENT,
     ALL_TIME,
     COUNTS_KEPT_HOURS,
     DEFAULT_MAX_BYTES,
@@ -55,6 +56,12 @@ SELECT m.floor, m.changed, (SELECT ticket FROM leases WHERE key = ''), (SELECT m
     e.stamp, e.digest, l.ticket, l.since, l.until
 FROM meta m LEFT JOIN entries e ON e.key = ?1 LEFT JOIN leases l ON l.key = ?1
 """
+# The usual claim, in one statement: a key with no entry and no lease, and no hold that has lapsed.
+_CLAIM_UNUSED_KEY = """
+INSERT INTO leases SELECT ?1, ticket + 1, ticket + 1, ?2 FROM leases WHERE key = ''
+    AND NOT EXISTS (SELECT 1 FROM entries WHERE key = ?1) AND NOT EXISTS (SELECT 1 FROM holds WHERE until <= ?3)
+ON CONFLICT DO NOTHING RETURNING ticket
+"""
 _OUTDATED = """
 SELECT EXISTS (SELECT 1 FROM json_each(?1) j CROSS JOIN tags t WHERE t.tag = j.value AND t.stamp > ?2)
     OR EXISTS (SELECT 1 FROM holds h, json_each(h.tags) j WHERE j.value IN (SELECT value FROM json_each(?1)))
@@ -83,12 +90,12 @@ class SQLiteStore(Store):
         return await self._database.perform(method, args, is_quick=method.__name__ in _QUICK)
 
     def get(self, key: str) -> Found | None:
-        if not (rows := self._run(READ_PATIENCE, _select, _GET, (key,))):
-            return None
-        blob, stamp, tags, pins = rows[0]
-        if tags is None and pins is None:
-            return Found(blob, stamp)
-        return Found(blob, stamp, _decode_json(tags or "[]") + _decode_json(pins or "[]"))
+        rows = self._run(READ_PATIENCE, _select, _GET, (key,))
+        return _found(*rows[0]) if rows else None
+
+    def peek(self, key: str) -> Found | None:
+        rows = self._database.select_at_once(_GET, (key,))
+        return None if rows is None else _found(*rows[0]) if rows else ABSENT
 
     def claim(self, key: str, tags: Sequence[str], seen: int, force: bool, seconds: float) -> Claim:
         return self._run(READ_PATIENCE, self._claim, key, tags, seen, force, seconds)
@@ -96,6 +103,10 @@ class SQLiteStore(Store):
     def _claim(
         self, db: apsw.Connection, key: str, tags: Sequence[str], seen: int, force: bool, seconds: float
     ) -> Claim:
+        if not seen:
+            now = time.time()
+            if granted := db.execute(_CLAIM_UNUSED_KEY, (key, now + seconds, now)).fetchall():
+                return Claim("granted", granted[0][0])  # type: ignore[arg-type]
         floor, changed, clock, first_lapse, stamp, _, *held = _select(db, "BEGIN IMMEDIATE;" + _STATE, (key,))[0]
         now = time.time()
         if first_lapse is not None and first_lapse <= now:
@@ -115,7 +126,7 @@ class SQLiteStore(Store):
             return refusal
         lease = fencing.after_claim(lease, clock + 1, now + seconds)
         db.execute(
-            "REPLACE INTO leases VALUES ('', ?2, NULL, NULL), (?1, ?2, ?3, ?4)",
+            "REPLACE INTO leases VALUES (?, ?, ?, ?)",
             (key, lease.ticket, lease.since, lease.until),
         )
         self._commit(db)
@@ -367,6 +378,12 @@ class SQLiteStore(Store):
 
         self.check()  # into the files that others see now
         return self._run(WRITE_PATIENCE, commit)
+
+
+def _found(blob: bytes, stamp: int, tags: str | None, pins: str | None) -> Found:
+    if tags is None and pins is None:
+        return Found(blob, stamp)
+    return Found(blob, stamp, _decode_json(tags or "[]") + _decode_json(pins or "[]"))
 
 
 def _select(db: apsw.Connection, sql: str, bindings: tuple[Any, ...]) -> list[Any]:

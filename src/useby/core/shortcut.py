@@ -1,0 +1,88 @@
+"""The short way to a plain hit: no coroutine, no `Result`, and for a repeated hit no read of the store."""
+
+import marshal
+from collections.abc import Callable
+from typing import Any
+
+from useby.core.call import Call
+from useby.core.codec import Undecodable
+from useby.core.entry import unpack
+from useby.core.freshness import SERVE, judge
+from useby.core.function import Function
+from useby.core.lookup import count_hit
+from useby.core.scope import current
+
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+def make_shortcut(function: Function) -> Shortcut:
+    """A function of args and kwargs that returns the value of a plain hit, or else the `Call` for a driver."""
+    engine, get_context = function.engine, current.get
+    if engine.hooks or engine.mode != "on" or function.is_real_time or not function.arguments.are_whole:
+        return lambda args, kwargs: Call(function, get_context(), args, kwargs)
+    find, get_version, dumps = engine.slots.table.get, function.version, marshal.dumps
+    hit_once = engine.slots.hit_once
+    clock, link, sharing, have_changed = engine.clock, engine.link, function.sharing, engine.registry.have_changed
+
+    def shortcut(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        context = get_context()
+        if not context.is_plain:
+            return Call(function, context, args, kwargs)
+        try:
+            alias = dumps((args, kwargs), 2)
+        except ValueError:
+            return Call(function, context, args, kwargs)
+        slot = find(place := (get_version().digest, context.lanes[sharing].whole, alias))
+        if slot is None:
+            call = Call(function, context, args, kwargs)
+            if (mark := hash(place)) in hit_once or engine.store.signal is None:
+                return call  # the long way leaves a slot
+            if (found := _first_hit(call)) is not call:
+                engine.slots.note_hit(mark)
+            return found
+        # `serve` has judged the entry, and left the span of time for which its verdict holds.
+        now = clock()
+        if not (slot.until > now >= slot.since and slot.signal[0] == slot.generation and link.is_up):
+            return Call(function, context, args, kwargs)
+        if slot.callees and have_changed(slot.callees):
+            return Call(function, context, args, kwargs)
+        hits = slot.hits
+        hits.count += 1
+        hits.age += now - slot.as_of
+        hits.seconds += slot.seconds
+        hits.usd += slot.usd
+        if (seen := context.seen) is not None and (reading := slot.reading) is not None:
+            if seen.above is not None or seen.reads.get(slot.key) is not reading:
+                seen.add(slot.key, reading)
+        return slot.copy()  # type: ignore[misc]
+
+    return shortcut
+
+
+def _first_hit(call: Call) -> Any:
+    """It leaves no slot: many entries are read only once by each process."""
+    engine, function, lane = call.engine, call.function, call.lane
+    if not (engine.link.is_up and engine.keeper.is_running and engine.walls.get(function.label) == lane.wall_kinds):
+        return call
+    try:
+        call.derive_key(function.version())
+    except Exception:
+        return call  # the driver meets the same error, and reports it
+    if (found := engine.store.peek(call.key)) is None:
+        return call
+    if not found.blob:
+        call.is_cold = True
+        return call
+    now, entry = call.started, unpack(call.key, found.blob)
+    if entry is None or (entry.callees and engine.registry.have_changed(entry.callees)):
+        return call
+    if judge(entry, found.lapsed, False, now) is not SERVE:
+        return call
+    try:
+        data = function.values.decode(entry.value)
+    except Undecodable:
+        return call
+    count_hit(call, entry, now)
+    if (seen := call.context.seen) is not None and (reading := call.reading(entry)) is not None:
+        seen.add(call.key, reading)
+    return data
