@@ -5,7 +5,7 @@ REQUIREMENTS := $(wildcard requirements/*.txt)
 # Without cached bytecode, every process that a test starts compiles its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test
+.PHONY: install demo lint servers test test-fleet
 
 install: .venv/installed
 
@@ -26,5 +26,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint
+servers:
+	scripts/install-server redis
+	scripts/install-server postgres
+
+test: lint servers
 	$(BIN)/pytest --quiet --numprocesses 2
+
+# The store's tests again on Sentinel, Cluster, Redis 7 and Valkey, and the failovers.
+test-fleet: install
+	$(BIN)/pytest --quiet tests/fleet/failovers.py
+	TEST_TOPOLOGY=sentinel $(BIN)/pytest --quiet -k redis
+	TEST_TOPOLOGY=cluster $(BIN)/pytest --quiet -k redis
+	TEST_REDIS=redis7 $(BIN)/pytest --quiet tests/fleet
+	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet tests/fleet/failovers.py

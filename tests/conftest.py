@@ -5,6 +5,8 @@ import pytest
 import useby
 from useby.testing import FakeClock
 
+pytest_plugins = ["server_fixtures"]
+
 # Frameworks under test must stay off the network.
 os.environ |= {
     "DO_NOT_TRACK": "1",
