@@ -1,0 +1,54 @@
+"""Run a shop agent's day uncached, behind a one-hour TTL, and with useby. It needs no key or network."""
+
+from dataclasses import asdict
+from tempfile import TemporaryDirectory
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from useby.cache import Cache
+from useby.cli.demo import Outcome, run_day, yesterday
+from useby.cli.demo.agent import PlainTTL
+from useby.cli.options import AsJson, print_json
+from useby.cli.tables import print_table
+from useby.core.units import HOUR
+
+KeptUrl = Annotated[
+    str | None, typer.Option("--url", help="Use this store and keep it, for `useby stats`. Default: a temporary one.")
+]
+_TITLES = {"uncached": "uncached", "ttl": "one-hour TTL", "useby": "useby"}
+
+
+def command(url: KeptUrl = None, as_json: AsJson = False) -> None:
+    with TemporaryDirectory(prefix="useby-demo-") as folder:
+        outcomes = compare(url or f"sqlite:///{quote(folder)}")
+    if as_json:
+        print_json({"model": "stand-in", **{way: asdict(outcome) for way, outcome in outcomes.items()}})
+    else:
+        print_outcomes(outcomes)
+
+
+def compare(url: str) -> dict[str, Outcome]:
+    """The day run three ways, useby's on the store at `url`."""
+    outcomes = {}
+    for way, seconds in (("uncached", 0.0), ("ttl", HOUR)):
+        clock = yesterday()
+        outcomes[way] = run_day(PlainTTL(clock, seconds), clock)
+    clock = yesterday()
+    with Cache(url, clock=clock, contract=None, mode="on") as cache:
+        outcomes["useby"] = run_day(cache, clock)
+    return outcomes
+
+
+def print_outcomes(outcomes: dict[str, Outcome]) -> None:
+    day = outcomes["uncached"]
+    print(f"One day at a small shop: {day.questions:,} questions, and {day.changes:,} changes to its SQLite database.")
+    print("The model is a scripted stand-in. Every answer is checked against the database.\n")
+    print_table(
+        ["", "model calls", "tool calls", "wrong answers"],
+        [
+            [_TITLES[way], f"{outcome.model_calls:,}", f"{outcome.tool_calls:,}", f"{outcome.wrong_answers:,}"]
+            for way, outcome in outcomes.items()
+        ],
+    )

@@ -1,0 +1,96 @@
+"""Show hits, misses and savings by layer and by function, summed over processes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from useby.cli.options import AsJson, Url, existing_cache, print_json
+from useby.cli.tables import print_table
+from useby.core.errors import StoreUnavailable
+from useby.core.units import DAY, HOUR, MINUTE
+
+
+def _count(amount: float) -> str:
+    return f"{amount:,}" if isinstance(amount, int) else f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+
+
+def _seconds(amount: float) -> str:
+    units = ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (1.0, "s"))
+    size, unit = next((step for step in units if amount >= step[0]), (0.001, "ms"))
+    return f"{amount / size:.1f} {unit}" if amount else "0"
+
+
+def _usd(amount: float) -> str:
+    return f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+
+
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "calls": ("calls", _count),
+    "hits": ("hits", _count),
+    "renewals": ("renewed", _count),
+    "stale": ("stale", _count),
+    "misses": ("misses", _count),
+    "hit_rate": ("hit rate", "{:.1%}".format),
+    "mean_age_at_hit": ("mean age", _seconds),
+    "seconds_saved": ("time saved", _seconds),
+    "usd_saved": ("saved", _usd),
+}
+
+
+def command(url: Url = None, as_json: AsJson = False) -> None:
+    with existing_cache(url) as cache:
+        report = cache.stats()
+    if not report["store"]["available"]:
+        raise StoreUnavailable("The store cannot be read, so there are no statistics to show.")
+    if as_json:
+        print_json(report)
+    else:
+        print_report(report)
+
+
+def print_report(report: Mapping[str, Any]) -> None:
+    """Counters and sections that have no column are shown by their names, so a new one needs no change here."""
+    rest = dict(report)
+    layers, functions = rest.pop("layers"), rest.pop("functions")
+    total, advice = rest.pop("total"), rest.pop("advice")
+    if functions:
+        _print_rows("layer", [*layers.items(), ("total", total)])
+        _print_rows("function", list(functions.items()))
+    else:
+        print("No calls have been counted yet.\n")
+    for name, row in functions.items():
+        details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, "layer")}
+        print(name if name.endswith(f"({row['layer']})") else f"{name} ({row['layer']})")
+        if amounts := {key: value for key, value in details.items() if not isinstance(value, Mapping)}:
+            print(f"  {_describe('', amounts)}")
+        for group in sorted(details.keys() - amounts.keys()):
+            print(f"  {_words(group)}: {_describe(group, details[group])}")
+    print("\n" * bool(functions), end="")
+    rest["store"] = {key: value for key, value in rest["store"].items() if key != "available"}
+    for section, content in rest.items():
+        if content:
+            print(f"{_words(section)}: {_describe(section, content)}")
+    for line in advice:
+        print(f"advice: {line}")
+
+
+def _print_rows(title: str, rows: list[tuple[str, Mapping[str, Any]]]) -> None:
+    print_table(
+        [title, *(heading for heading, _ in _COLUMNS.values())],
+        [
+            [name, *("-" if row[key] is None else show(row[key]) for key, (_, show) in _COLUMNS.items())]
+            for name, row in rows
+        ],
+    )
+    print()
+
+
+def _describe(name: str, value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{_words(key)} {_describe(key, item)}" for key, item in value.items())
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    return _usd(value) if "usd" in name else _seconds(value) if "seconds" in name else _count(value)
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,81 @@
+"""One day of the shop's traffic, the same every time."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from random import Random
+
+from useby.cache import Cache
+from useby.cli.demo.agent import SCRIPT, Agent, Caching, PlainTTL
+from useby.cli.demo.shop import PARCELS, POLICIES, PRODUCTS, Shop
+from useby.core.units import DAY
+from useby.testing.clock import FakeClock
+
+_PARCELS = [str(number) for number in PARCELS]
+# How often each thing happens in the day, and what it can happen to. The first subjects are the most popular.
+_TRAFFIC: dict[str, tuple[int, Sequence[str]]] = {
+    "get_stock": (800, PRODUCTS),
+    "get_price": (600, PRODUCTS),
+    "get_policy": (300, list(POLICIES)),
+    "track_parcel": (300, _PARCELS),
+    "order": (120, PRODUCTS),
+    "restock": (20, PRODUCTS),
+    "discount": (12, PRODUCTS),
+    "parcel moves": (50, _PARCELS),
+}
+
+
+@dataclass
+class Outcome:
+    questions: int = 0
+    changes: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    wrong_answers: int = 0
+
+
+def yesterday() -> FakeClock:
+    """A clock at the start of the last whole UTC day."""
+    return FakeClock((time.time() // DAY - 1) * DAY)
+
+
+def run_day(cache: Cache | Caching, clock: FakeClock) -> Outcome:
+    """Run the traffic through `cache`, on a shop of its own. `clock` is the cache's, and moves on by a day."""
+    outcome, start = Outcome(), clock()
+    with closing(Shop()) as shop:
+        agent, uncached = Agent(shop, cache), Agent(shop, PlainTTL(clock, 0))
+        for second, event, subject in sorted(_events()):
+            clock.now = start + second
+            if event in SCRIPT:
+                question = SCRIPT[event][0].format(subject)
+                outcome.questions += 1
+                outcome.wrong_answers += agent.ask(question) != uncached.ask(question)
+            else:
+                outcome.changes += 1
+                _change(event, subject, shop, agent, cache)
+    clock.now = start + DAY
+    outcome.model_calls, outcome.tool_calls = agent.calls["model"], agent.calls["tool"]
+    return outcome
+
+
+def _events() -> Iterator[tuple[int, str, str]]:
+    random = Random(1)
+    for event, (count, subjects) in _TRAFFIC.items():
+        popularity = [1 / rank for rank in range(1, len(subjects) + 1)]
+        for subject in random.choices(subjects, popularity, k=count):
+            yield int(random.triangular(0, DAY, 0.6 * DAY)), event, subject
+
+
+def _change(event: str, subject: str, shop: Shop, agent: Agent, cache: Cache | Caching) -> None:
+    """Data changes in three ways: through the agent, in a system that says so, and with no notice."""
+    if event == "order":
+        agent.place_order(subject)
+    elif event == "restock":
+        shop.restock(subject)
+        cache.invalidate(f"stock:{subject}")
+    elif event == "discount":
+        shop.discount(subject)
+        cache.invalidate(f"price:{subject}")
+    else:
+        shop.move_parcel(subject)
