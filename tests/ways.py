@@ -17,12 +17,15 @@ PATIENCE = 30  # only a failing test waits this long
 
 
 def both(test):
-    """Run an `async def` test in the way that its `way` or `shop` fixture has."""
+    """Run an `async def` test in each way that the `way` fixture has."""
+    names = list(inspect.signature(test).parameters)
 
     @functools.wraps(test)
     def run(**fixtures):
-        (fixtures.get("way") or fixtures["shop"].way).run(test(**fixtures))
+        fixtures["way"].run(test(**{name: fixtures[name] for name in names}))
 
+    asked = dict.fromkeys([*names, "way"])
+    run.__signature__ = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in asked])
     return run
 
 
