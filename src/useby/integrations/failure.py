@@ -1,0 +1,19 @@
+"""A source that reports failure in its reply, where the engine expects an exception."""
+
+import json
+from typing import Any
+
+
+class SourceFailed(Exception):
+    """Carries an error reply through the engine, so that it counts as an error and `stale-ok` can step in.
+
+    The reply is its message, because that is what a run records of an exception.
+    """
+
+    @classmethod
+    def carrying(cls, reply: object) -> "SourceFailed":
+        return cls(json.dumps(reply, default=str))
+
+    @property
+    def reply(self) -> Any:
+        return json.loads(self.args[0])

@@ -1,0 +1,251 @@
+"""A local stand-in for the OpenAI and Anthropic APIs, so that real clients can be tested at no cost."""
+
+import base64
+import hashlib
+import json
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+
+@dataclass
+class ToolCall:
+    name: str
+    arguments: Json = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """A reply exactly as given: JSON, or chunks that are each sent as the iterable yields them.
+
+    If the iterable raises ConnectionError, the connection is dropped there.
+    """
+
+    body: Json | Iterable[bytes]
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+Answer = str | ToolCall | list[ToolCall] | Raw
+
+
+def sse(*events: Json | str) -> list[bytes]:
+    """Server-sent events, a chunk each."""
+    chunks = []
+    for event in events:
+        name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+        chunks.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
+    return chunks
+
+
+def tool_results(request: Json) -> list[str]:
+    """What tools have returned so far in a request's conversation."""
+    results = []
+    turns = request.get("messages") or request.get("input")
+    for turn in turns if isinstance(turns, list) else ():
+        parts = turn["content"] if isinstance(turn.get("content"), list) else ()
+        results += [part["content"] for part in parts if part.get("type") == "tool_result"]
+        if turn.get("role") == "tool" or turn.get("type") == "function_call_output":
+            results.append(turn.get("content", turn.get("output")))
+    return [each if isinstance(each, str) else "\n".join(part.get("text", "") for part in each) for each in results]
+
+
+def calling(*calls: ToolCall) -> Callable[[Json], Answer]:
+    """A model that makes these calls, one a turn, and then repeats what the last one returned."""
+
+    def answer(request: Json) -> Answer:
+        results = tool_results(request)
+        return calls[len(results)] if len(results) < len(calls) else results[-1]
+
+    return answer
+
+
+class ModelServer:
+    """Serves chat completions, responses, embeddings and Anthropic messages on a free local port.
+
+    It gives what `say` has queued, then what `answer(request)` returns: by default "Reply 1", "Reply 2" and so on.
+    """
+
+    def __init__(self, answer: Callable[[Json], Answer] | None = None) -> None:
+        self.answer = answer or (lambda request: f"Reply {len(self.requests)}")
+        self.requests: list[Json] = []
+        self.headers: list[dict[str, str]] = []
+        self.model: str | None = None  # the model that replies name, if not the one asked for
+        self.cached_tokens = 0  # the input tokens that replies say came from the provider's own cache
+        self._queued: deque[Answer] = deque()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"model_server": self}))
+        self.url = f"http://127.0.0.1:{self._server.server_port}"  # Anthropic's base_url
+        self.openai_url = f"{self.url}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def say(self, *answers: Answer) -> None:
+        self._queued += answers
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reply_to(self, path: str, request: Json, headers: dict[str, str]) -> Raw:
+        self.requests.append(request)
+        self.headers.append(headers)
+        answer = self._queued.popleft() if self._queued else self.answer(request)
+        if isinstance(answer, Raw):
+            return answer
+        shape = {"completions": _chat, "responses": _response, "messages": _message, "embeddings": _embeddings}
+        if (make := shape.get(path.partition("?")[0].rpartition("/")[2])) is None:
+            return Raw({"object": "list", "data": [], "id": answer})
+        number = len(self.requests)
+        calls = [answer] if isinstance(answer, ToolCall) else [] if isinstance(answer, str) else answer
+        turn = _Turn(
+            id=str(number),
+            model=self.model or request.get("model", ""),
+            text=answer if isinstance(answer, str) else "",
+            calls={f"call_{number}_{index}": call for index, call in enumerate(calls)},
+            read=len(json.dumps(request)) // 4,
+            cached=self.cached_tokens,
+        )
+        whole, events = make(request, turn)
+        return Raw(sse(*events) if request.get("stream") else whole)
+
+
+@dataclass
+class _Turn:
+    id: str
+    model: str
+    text: str
+    calls: dict[str, ToolCall]
+    read: int
+    cached: int
+    written: int = 10
+
+    def words(self) -> Iterator[str]:
+        return (self.text[start : start + 4] for start in range(0, len(self.text), 4))
+
+
+def _chat(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
+    head = {"id": f"chatcmpl-{turn.id}", "created": 0, "model": turn.model}
+    usage = {"prompt_tokens": turn.read, "completion_tokens": turn.written, "total_tokens": turn.read + turn.written}
+    tail = {"usage": usage | {"prompt_tokens_details": {"cached_tokens": turn.cached}}}
+    calls = [
+        {"id": name, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+        for name, call in turn.calls.items()
+    ]
+    end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+    message = {"role": "assistant", "content": turn.text or None} | ({"tool_calls": calls} if calls else {})
+    deltas: list[Json] = [{"role": "assistant"}, *({"content": word} for word in turn.words())]
+    deltas += [{"tool_calls": [call | {"index": index}]} for index, call in enumerate(calls)]
+    chunk = head | {"object": "chat.completion.chunk"}
+    events = [chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    whole = head | tail | {"object": "chat.completion", "choices": [end | {"message": message}]}
+    return whole, [*events, chunk | tail | {"choices": [end | {"delta": {}}]}, "[DONE]"]
+
+
+def _response(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
+    part = {"type": "output_text", "text": turn.text, "annotations": []}
+    message = {"type": "message", "id": f"msg_{turn.id}", "role": "assistant", "status": "completed", "content": [part]}
+    output: list[Json] = [
+        {"type": "function_call", "call_id": name, "name": call.name, "arguments": json.dumps(call.arguments)}
+        for name, call in turn.calls.items()
+    ] or [message]
+    usage = {
+        "input_tokens": turn.read,
+        "output_tokens": turn.written,
+        "total_tokens": turn.read + turn.written,
+        "input_tokens_details": {"cached_tokens": turn.cached, "cache_write_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    whole = {"id": f"resp_{turn.id}", "object": "response", "created_at": 0, "model": turn.model, "output": output}
+    whole |= {"status": "completed", "usage": usage, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    events: list[Json] = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
+    for index, item in enumerate(output):
+        place = {"output_index": index, "content_index": 0, "item_id": item.get("id"), "logprobs": []}
+        events.append(place | {"type": "response.output_item.added", "item": item | {"content": []}})
+        if item is message:
+            events.append(place | {"type": "response.content_part.added", "part": part | {"text": ""}})
+            events += [place | {"type": "response.output_text.delta", "delta": word} for word in turn.words()]
+        events.append(place | {"type": "response.output_item.done", "item": item})
+    events.append({"type": "response.completed", "response": whole})
+    return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
+
+
+def _message(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
+    blocks: list[Json] = [
+        {"type": "tool_use", "id": name, "name": call.name, "input": call.arguments}
+        for name, call in turn.calls.items()
+    ] or [{"type": "text", "text": turn.text}]
+    usage = {"input_tokens": max(turn.read - turn.cached, 0), "cache_read_input_tokens": turn.cached}
+    end = {"stop_reason": "tool_use" if turn.calls else "end_turn", "stop_sequence": None}
+    head = {"id": f"msg_{turn.id}", "type": "message", "role": "assistant", "model": turn.model}
+    start = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    events: list[Json] = [{"type": "message_start", "message": start}]
+    for index, block in enumerate(blocks):
+        if turn.calls:
+            empty = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        else:
+            empty, deltas = block | {"text": ""}, [{"type": "text_delta", "text": word} for word in turn.words()]
+        events.append({"type": "content_block_start", "index": index, "content_block": empty})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    events += [{"type": "message_delta", "delta": end, "usage": {"output_tokens": turn.written}}]
+    whole = head | end | {"content": blocks, "usage": usage | {"output_tokens": turn.written}}
+    return whole, [*events, {"type": "message_stop"}]
+
+
+def vector_of(text: object, dimensions: int = 4) -> list[float]:
+    """The embedding that the stand-in gives an input."""
+    return [byte / 256 for byte in hashlib.shake_128(str(text).encode()).digest(dimensions)]
+
+
+def _embeddings(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
+    given = request["input"]
+    data = []
+    for index, each in enumerate([given] if isinstance(given, str) or isinstance(given[0], int) else given):
+        vector = vector_of(each, request.get("dimensions", 4))
+        packed = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+        embedding = packed if request.get("encoding_format") == "base64" else vector
+        data.append({"object": "embedding", "index": index, "embedding": embedding})
+    usage = {"prompt_tokens": turn.read, "total_tokens": turn.read}
+    # Last first: only the index says which vector is whose.
+    return {"object": "list", "data": data[::-1], "model": turn.model, "usage": usage}, []
+
+
+class _Handler(BaseHTTPRequestHandler):
+    model_server: ModelServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        content = self.rfile.read(int(self.headers.get("content-length", 0)))
+        request = json.loads(content) if content and "json" in self.headers.get("content-type", "") else {}
+        reply = self.model_server.reply_to(self.path, request, {k.lower(): v for k, v in self.headers.items()})
+        kind = "application/json" if isinstance(reply.body, dict) else "text/event-stream"
+        self.send_response(reply.status)
+        for name, value in ({"content-type": kind, "transfer-encoding": "chunked"} | reply.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in [json.dumps(reply.body).encode()] if isinstance(reply.body, dict) else reply.body:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    do_GET = do_DELETE = do_POST
+
+    def log_message(self, *_: Any) -> None:
+        """Stay quiet."""
