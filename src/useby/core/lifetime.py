@@ -1,27 +1,52 @@
-"""How long a new value may be served under its contract."""
+"""How long a new value may be served: what its contract allows, and the protocol of a policy that shortens that."""
 
 import math
 from datetime import datetime
+from typing import TYPE_CHECKING, Protocol
 
 from useby.core.contract import CLASSES, Contract
 from useby.core.units import DAY, MINUTE, WEEK, utc
 
+if TYPE_CHECKING:
+    from useby.core.call import Call
+    from useby.core.entry import Entry
+    from useby.core.fetch import Fetch
+    from useby.core.io import IO
+    from useby.core.lookup import Lookup
+
 MAX_JITTER = 0.1
 _FIRST_MONDAY = 4 * DAY
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 # A value that has lived its class's default lifetime is taken to be right 19 times in 20.
 CLASS_RATES = {name: -math.log(0.95) / c.lifetime if c.lifetime else 0.0 for name, c in CLASSES.items()}
 
 
-def jitter(key: str) -> float:
-    """A factor from 0.9 to 1, so that entries made together do not expire together."""
-    return 1 - MAX_JITTER * int(key[:4], 16) / 0x10000
+class LifetimePolicy(Protocol):
+    """Learns how values change. It may bring a new entry's deadlines forward, and never puts them back."""
+
+    def floor(self, call: "Call") -> float:
+        """The confidence that the call's value, and so its inputs together, must have. Zero for none."""
+
+    async def fetched(self, io: "IO", fetch: "Fetch", entry: "Entry") -> None:
+        """A body has made `entry`, which is about to be stored. Not called where there is nothing to learn."""
+
+    async def renewed(self, io: "IO", call: "Call", previous: "Lookup", entry: "Entry") -> None:
+        """The inputs of the previous entry were unchanged, and `entry` is about to replace it."""
+
+    def audit(self, call: "Call", entry: "Entry") -> None:
+        """A hit on `entry` has used up the function's `hits_to_audit`. This must not wait."""
+
+
+def jitter(key: str, started: float) -> float:
+    """A factor from 0.9 to 1, so that an entry falls out of step with those made with it, and with its readers."""
+    return 1 - MAX_JITTER * ((int(key[:4], 16) / 0x10000 + started * _GOLDEN_RATIO) % 1)
 
 
 def deadline(contract: Contract, key: str, started: float) -> tuple[float, str | None]:
-    """When a value fetched at `started` ends, and the label of its window if it has one."""
+    """When a value fetched at `started` ends at the latest, and the label of its window if it has one."""
     if (length := contract.window) is None:
-        return started + contract.lifetime * jitter(key), None
+        return started + contract.lifetime * jitter(key, started), None
     start = started - (started - _FIRST_MONDAY) % length
     start = round(start)
     return start + length, _label(utc(start), length)

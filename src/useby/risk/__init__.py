@@ -1,0 +1,1 @@
+"""Measured staleness: the change model, the lifetimes that it picks, audits, the simulator and suggestions."""

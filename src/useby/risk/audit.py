@@ -1,0 +1,146 @@
+"""Audits: asks a sample of hits again, off the caller's path, and counts those that differ."""
+
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from useby.core.call import Call
+from useby.core.codec import Undecodable
+from useby.core.drivers import gather_async, gather_sync
+from useby.core.entry import Entry
+from useby.core.floor import Floor
+from useby.core.keeper import Keeper
+from useby.core.read import BodyNeeded
+from useby.core.scope import ROOT, Block, innermost, with_identity
+from useby.core.stats import Tally
+from useby.core.threads import run_in
+from useby.risk.looks import is_derived
+
+MOST_WAITING = 16
+_WAIT_AT_CLOSE = 2.0
+
+
+class Auditor:
+    """A sync function is audited on one thread, and an async one in a task on its caller's loop."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._start_empty()
+        keeper.at_end(self.wait)
+        keeper.after_fork(self._start_empty)
+
+    def _start_empty(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[_Audit] = deque()
+        self._thread: threading.Thread | None = None
+        self._tasks: set[Any] = set()
+
+    def count_hit(self, call: Call, entry: Entry) -> None:
+        function = call.function
+        left = _draw(function.contract.audit) if function.hits_to_audit is None else function.hits_to_audit
+        function.hits_to_audit = left - 1 if left else _draw(function.contract.audit)
+        if not left and not self._submit(call, entry):
+            call.tally.counts["audits:skipped"] += 1
+
+    def wait(self) -> None:
+        """Give the audits that are under way on the thread a moment to end."""
+        if (thread := self._thread) is not None and thread is not threading.current_thread():
+            thread.join(_WAIT_AT_CLOSE)
+        self._waiting.clear()
+
+    def _submit(self, call: Call, entry: Entry) -> bool:
+        with self._lock:
+            self._tasks = {task for task in self._tasks if not (task.done() or task.get_loop().is_closed())}
+            if len(self._waiting) + len(self._tasks) >= MOST_WAITING or not call.function.can_be_asked_again:
+                return False
+            audit = _Audit(call, entry)
+            if call.function.is_async:
+                self._tasks.add(run_in(ROOT, lambda: sys.modules["asyncio"].create_task(audit.run_async())))
+                return True
+            self._waiting.append(audit)
+            if self._thread is None:
+                thread = threading.Thread(target=self._work, name="useby-audit", daemon=True)
+                try:
+                    run_in(ROOT, thread.start)
+                except RuntimeError:  # the interpreter is exiting
+                    return False
+                self._thread = thread
+            return True
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._thread = None
+                    return
+                audit = self._waiting.popleft()
+            audit.run()
+
+
+class _Audit:
+    def __init__(self, hit: Call, served: Entry) -> None:
+        self._hit, self._served, self._spent = hit, served, Tally()
+
+    def run(self) -> None:
+        with self._counting():
+            self._compare(gather_sync(self._call()).entry)
+
+    async def run_async(self) -> None:
+        with self._counting():
+            self._compare((await gather_async(self._call())).entry)
+
+    def _call(self) -> Call:
+        """The same read for the same tenant, but in no run or answer, and trusting nothing cached."""
+        hit, function = self._hit, self._hit.function
+        # From the bytes: the caller may since have changed its arguments.
+        args, kwargs = function.arguments.unbind(function.parameters.decode(hit.arguments))
+        context = with_identity(ROOT, hit.context.tenant, hit.context.principal, hit.context.sample)
+        context = replace(context, override=hit.context.override, is_plain=False)
+        is_rechecked = is_derived(self._served, hit.key)
+        if is_rechecked:  # its tools are asked, and its model is not
+            context = replace(context, floor=Floor(Block(None), None, 1.0))
+        else:
+            context = replace(context, freshness="strict")
+        if innermost(context.override) is not context.override:
+            raise _Overtaken
+        call = Call(function, context, args, kwargs)
+        call.is_recheck, call.tally = is_rechecked, self._spent
+        return call
+
+    def _compare(self, fresh: Entry) -> None:
+        counts = self._hit.tally.counts
+        counts["audits:made"] += 1
+        counts["audits:differed"] += fresh.digest != self._served.digest
+
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
+        counts = self._hit.tally.counts
+        try:
+            yield
+        except BodyNeeded as needed:
+            has_changed = needed.args == ("input changed",)
+            counts["audits:made" if has_changed else "audits:skipped"] += 1
+            counts["audits:differed"] += has_changed
+        except (_Overtaken, Undecodable):
+            counts["audits:skipped"] += 1
+        except Exception:
+            counts["audits:failed"] += 1
+        finally:
+            counts["usd_spent"] += self._spent.counts["usd_spent"]
+
+
+class _Overtaken(Exception):
+    """The override that served the hit has ended, and the real store must not be asked in its place."""
+
+
+def _draw(share: float | None) -> int:
+    """How many hits pass before the next audit."""
+    from random import SystemRandom
+
+    assert share
+    return 0 if share == 1 else int(math.log1p(-SystemRandom().random()) / math.log1p(-share))

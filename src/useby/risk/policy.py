@@ -1,0 +1,187 @@
+"""The lifetime policy of every Cache: it measures each refetch, and picks lifetimes for `risk` and `min_confidence`.
+
+A function with neither carries each key's habit in its entry, so that measuring costs no trip to the store.
+"""
+
+import math
+from contextlib import suppress
+
+from useby.core.call import Call
+from useby.core.codec import digest
+from useby.core.contract import CLASSES
+from useby.core.entry import Decay, Entry
+from useby.core.errors import ContractError, StoreUnavailable
+from useby.core.fetch import Fetch
+from useby.core.floor import moment_below
+from useby.core.frame import open_frame
+from useby.core.io import IO
+from useby.core.keeper import Keeper
+from useby.core.lifetime import CLASS_RATES, jitter
+from useby.core.lookup import Lookup
+from useby.core.stats import MAX_FUNCTIONS
+from useby.core.units import Duration, seconds
+from useby.risk import notes
+from useby.risk.audit import Auditor
+from useby.risk.looks import is_derived, look_between, was_announced
+from useby.risk.model import Finding, Habit, Look, Pool
+from useby.risk.notes import KeyNote
+from useby.risk.refiner import Network
+from useby.risk.staleness import count_look
+
+_MOST_TRIES = 3
+_LOWEST_FLOOR = 0.5
+
+
+def expect_change(*, half_life: Duration) -> None:
+    """Inside a cached function: start this key's estimate from `half_life`, and not from its class."""
+    if not (length := seconds(half_life, "half_life")):
+        raise ContractError('A half_life of zero is a value that is never reused: use volatility = "real-time".')
+    if frame := open_frame():
+        frame.prior = math.log(2) / length
+
+
+class LearnedPolicy:
+    def __init__(self, keeper: Keeper) -> None:
+        self.auditor = Auditor(keeper)
+        self._aims: dict[str, float] = {}  # by answer, as of this process's last look
+        self._refiners: dict[str, Network | None] = {}
+
+    def floor(self, call: Call) -> float:
+        contract = call.function.contract
+        least = contract.min_confidence or 0.0
+        if contract.risk and contract.kind == "answer":
+            # An answer keeps its budget by asking its tools again. Its last read is twice as doubtful as its mean.
+            aim = self._aims.get(contract.name) or Pool(0.0).aim(contract.risk)
+            least = max(least, 1 - 2 * aim, _LOWEST_FLOOR)
+        return least
+
+    def audit(self, call: Call, entry: Entry) -> None:
+        self.auditor.count_hit(call, entry)
+
+    async def fetched(self, io: IO, fetch: Fetch, entry: Entry) -> None:
+        call, previous = fetch.call, fetch.previous
+        if call.engine.mode == "shadow" and previous is not None and previous.verdict.step == "serve":
+            return  # the old entry stays, and its look is still to come
+        await self._learn(io, call, previous, entry, fetch.frame.prior, is_renewal=False)
+
+    async def renewed(self, io: IO, call: Call, previous: Lookup, entry: Entry) -> None:
+        await self._learn(io, call, previous, entry, None, is_renewal=True)
+
+    async def _learn(
+        self, io: IO, call: Call, previous: Lookup | None, entry: Entry, prior: float | None, *, is_renewal: bool
+    ) -> None:
+        function, contract = call.function, call.function.contract
+        old = None if previous is None else previous.entry
+        if is_renewal and old is not None and not is_derived(entry, call.key):
+            entry.habit = old.habit  # what it fetched for itself was not looked at
+        else:
+            look = None
+            # Every reply of a model has an id of its own.
+            is_comparable = contract.kind != "model" or contract.compare is not None
+            if previous is not None and old is not None and is_comparable and not was_announced(previous):
+                look = look_between(old, entry, call.key, previous.now)
+            start = prior or CLASS_RATES[contract.volatility]
+            if function.has_floor_or_risk or prior:
+                finding = await self._learn_in_store(io, call, entry, look, start, is_lost=is_comparable and not old)
+            else:
+                finding = _learn_in_entry(call, old, entry, look, start)
+            if look is not None and finding is not None:
+                count_look(call.engine.statistics.tally(function.kind, function.name).counts, look, finding)
+        if function.has_floor_or_risk:
+            self._fold_floors(call, entry)
+
+    async def _learn_in_store(
+        self, io: IO, call: Call, entry: Entry, look: Look | None, prior: float, *, is_lost: bool
+    ) -> Finding | None:
+        """`is_lost` if there was no entry to compare with, though the key's note may remember one."""
+        link, store, contract, now = call.engine.link, call.engine.store, call.function.contract, entry.stored_at
+        # The note is found under any version and deploy: neither changes how the source behaves.
+        space, name = notes.habits_space(call.lane.tenant), digest(call.lane.whole + call.call_hash.encode())
+        is_leaf, finding, kept_until = not is_derived(entry, call.key), None, now + notes.KEPT_SECONDS
+        blob = pool_blob = None
+        with suppress(StoreUnavailable):
+            blob = await link.ask(io, store.note, space, name)
+        if is_lost and is_leaf and (note := notes.decode(blob, KeyNote)) and note.version == call.key:
+            look = _look_since(note, entry)
+        for tries_left in reversed(range(_MOST_TRIES)):
+            with suppress(StoreUnavailable):
+                pool_blob = await link.ask(io, store.note, notes.POOLS, contract.name)
+            pool = notes.decode(pool_blob, Pool) or Pool(now)
+            note = notes.decode(blob, KeyNote)
+            habit = note.habit if note else Habit(entry.as_of)
+            if look is not None and is_leaf:
+                finding = pool.observe(habit, look, prior, contract.risk)
+            elif look is not None:
+                finding, _ = habit.observe(look, sum(decay.rate for decay in entry.decays.values()) or prior)
+                if contract.risk:
+                    pool.steer(finding, contract.risk, pool.aim(contract.risk))
+            if (look is None and pool_blob) or not tries_left or await _save_pool(io, call, pool, pool_blob, now):
+                break
+        if is_leaf:
+            rate = pool.expect(habit, prior, entry.made_at, await self._refiner(io, call, pool))
+            entry.decays[call.key] = Decay(entry.made_at, rate, habit.spread())
+            if contract.risk:
+                length = pool.lifetime(habit, contract.risk, CLASSES[contract.volatility].lifetime, entry.made_at)
+                entry.own_until = min(entry.own_until, entry.made_at + length * jitter(call.key, entry.made_at))
+                entry.expires_at = min(entry.expires_at, entry.own_until)
+        if contract.risk and contract.kind == "answer" and len(self._aims) < MAX_FUNCTIONS:
+            self._aims[contract.name] = pool.aim(contract.risk)
+        self._fold_floors(call, entry)
+        note = KeyNote(contract.name, prior, habit, call.key, entry.digest, entry.made_at, entry.expires_at)
+        with suppress(StoreUnavailable):
+            await link.ask(io, store.set_note, space, name, notes.encode(note), now, kept_until)
+        if is_lost and look is not None and finding is not None:
+            count_look(call.engine.statistics.tally(contract.kind, contract.name).counts, look, finding)
+        return finding
+
+    async def _refiner(self, io: IO, call: Call, pool: Pool) -> Network | None:
+        if pool.refiner and pool.refiner not in self._refiners:
+            if len(self._refiners) >= MAX_FUNCTIONS:
+                self._refiners.clear()
+            with suppress(StoreUnavailable):
+                blob = await call.engine.link.ask(io, call.engine.store.note, notes.REFINERS, call.function.name)
+                self._refiners[pool.refiner] = notes.decode(blob, Network)
+        return self._refiners.get(pool.refiner)
+
+    def _fold_floors(self, call: Call, entry: Entry) -> None:
+        """As deadlines, floors cost a hit nothing, and pass on to whatever is made from the entry."""
+        own, least = entry.decays.get(call.key), call.function.contract.min_confidence
+        if own is not None and least:
+            entry.own_until = moment_below([own], least, own.since, entry.own_until)
+            entry.expires_at = min(entry.expires_at, entry.own_until)
+        if own is None:
+            least = self.floor(call)
+        if least and any(each.kind != "model" for each in entry.inputs):
+            newest = max((decay.since for decay in entry.decays.values()), default=entry.as_of)
+            entry.expires_at = moment_below(
+                entry.decays.values(), least, min(newest, entry.expires_at), entry.expires_at
+            )
+
+
+def _learn_in_entry(call: Call, old: Entry | None, entry: Entry, look: Look | None, prior: float) -> Finding | None:
+    assert old is not None
+    habit = notes.decode(old.habit, Habit) or Habit(old.as_of)
+    finding = None if look is None else habit.observe(look, prior)[0]
+    entry.habit = notes.encode(habit)
+    if not is_derived(entry, call.key):
+        entry.decays[call.key] = Decay(entry.made_at, habit.pace.rate(prior), habit.spread())
+    return finding
+
+
+def _look_since(note: KeyNote, entry: Entry) -> Look | None:
+    """A key that is read less often than its entry is kept still learns."""
+    if entry.made_at <= note.expires_at:
+        return None  # it was dropped early, perhaps because a change was announced
+    changed, wait = note.digest != entry.digest, entry.made_at - note.expires_at
+    return Look(note.as_of, entry.made_at, changed, note.as_of, note.expires_at, wait, note.as_of)
+
+
+async def _save_pool(io: IO, call: Call, pool: Pool, read: bytes | None, now: float) -> bool:
+    """False if another process has written it since it was read."""
+    link, name, blob = call.engine.link, call.function.name, notes.encode(pool)
+    try:
+        return await link.ask(
+            io, link.store.set_note, notes.POOLS, name, blob, now, now + notes.KEPT_SECONDS, read or b""
+        )
+    except StoreUnavailable:
+        return True
