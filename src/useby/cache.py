@@ -20,6 +20,8 @@ from useby.core.stats import Hook
 from useby.core.store import Store
 from useby.core.tags import clean_tag
 from useby.core.threads import follow_threads
+from useby.risk.policy import LearnedPolicy
+from useby.risk.staleness import with_staleness
 from useby.stores import open_store
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ class Cache(Transparent):
         self.home = Engine(
             open_store(url),
             Registry(),
+            make_policy=LearnedPolicy,
             clock=clock or time.time,
             deploy=None if deploy in (None, "") else str(deploy),
             mode=one_of(mode or os.environ.get("USEBY_MODE") or "on", get_args(Mode), "The mode"),
@@ -116,6 +119,7 @@ class Cache(Transparent):
             lambda: Engine(
                 open_store(url),
                 home.registry,
+                make_policy=LearnedPolicy,
                 clock=clock or home.clock,
                 deploy=deploy or home.deploy,
                 mode=one_of(mode or home.mode, get_args(Mode), "The mode"),
@@ -150,7 +154,7 @@ class Cache(Transparent):
 
     def stats(self) -> dict[str, Any]:
         """Counts in total, per layer and per function, summed over every process that shares the store."""
-        return self.engine.statistics.report()
+        return with_staleness(self.engine.statistics.report())
 
     def close(self) -> None:
         """Write out what is pending and let go of the store. A later call opens it again."""

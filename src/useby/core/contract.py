@@ -47,6 +47,10 @@ class ToolOptions(CommonOptions, total=False):
     versions: Mapping[str, object]
     store_if: Callable[[Any], object]
     shared: Literal["tenant", "all"]
+    risk: float
+    min_confidence: float
+    audit: float
+    compare: Callable[[Any], object]
 
 
 class AnswerOptions(ToolOptions, total=False):
@@ -80,6 +84,10 @@ class Contract(Struct, frozen=True, kw_only=True):
     window: float | None = None
     max_stale: float | None = None
     max_wait: float = 30.0
+    risk: float | None = None
+    min_confidence: float | None = None
+    audit: float | None = None
+    compare: Callable[[Any], object] | None = None
     reads: Tags = ()
     writes: Tags = ()
     requires_fresh: Tags = ()
@@ -99,7 +107,8 @@ class Contract(Struct, frozen=True, kw_only=True):
     @property
     def lifetime(self) -> float:
         """The longest that a value of this function may be served."""
-        return self.window or self.ttl or CLASSES[self.volatility].lifetime
+        usual = CLASSES[self.volatility]
+        return self.window or self.ttl or (usual.longest if self.risk else usual.lifetime)
 
 
 def one_of(value: object, choices: Iterable[Word], what: str) -> Word:
@@ -152,6 +161,11 @@ def _window(value: Any, what: str) -> float:
     return length
 
 
+def _share(test: Callable[[float], bool], wanted: str) -> Callable[[Any, str], float]:
+    check = _checked(lambda value: isinstance(value, int | float) and type(value) is not bool and test(value), wanted)
+    return lambda value, what: float(check(value, what))
+
+
 _text = _checked(_is_text, "a string")
 _flag = _checked(lambda value: isinstance(value, bool), "true or false")
 _function = _checked(callable, "a function")
@@ -165,6 +179,10 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "window": _window,
     "max_stale": seconds,
     "max_wait": seconds,
+    "risk": _share(lambda share: 0 < share < 1, "a number above 0 and below 1, such as 0.01 for 1%"),
+    "min_confidence": _share(lambda share: 0 <= share <= 1, "a number from 0 to 1, such as 0.9"),
+    "audit": _share(lambda share: 0 <= share <= 1, "a number from 0 to 1, such as 0.01 for 1%"),
+    "compare": _function,
     "reads": _tags,
     "writes": _tags,
     "requires_fresh": _tags,
@@ -197,6 +215,8 @@ def make_contract(kind: Kind, name: str, in_code: Mapping[str, Any], in_file: Ma
     if "ttl" in in_file or "window" in in_file or in_file.get("volatility") == "real-time":
         options.pop("ttl", None)
         options.pop("window", None)
+    if in_file.get("volatility") == "real-time":
+        options.pop("risk", None)
     options |= in_file
     options["name"] = name
     if kind in ("answer", "model"):
@@ -213,6 +233,10 @@ def make_contract(kind: Kind, name: str, in_code: Mapping[str, Any], in_file: Ma
         raise ContractError(f"{name} has both ttl and window. Each sets the lifetime: keep one.")
     if contract.volatility == "real-time" and contract.lifetime:
         raise ContractError(f"{name} is real-time, so it has no lifetime. Remove its ttl or window.")
+    if contract.volatility == "real-time" and contract.risk:
+        raise ContractError(f"{name} is real-time, so none of its reads is stale. Remove its risk.")
+    if contract.audit and (contract.ignore or contract.key):
+        raise ContractError(f"{name} has audit, but a call with arguments under ignore= or key= cannot be asked again.")
     if contract.fold_case and not contract.question:
         raise ContractError(f'{name} has fold_case, which needs question="<argument>".')
     if both := set(contract.ignore) & set(contract.key):

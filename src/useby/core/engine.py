@@ -9,6 +9,7 @@ from useby.core.codec import canonical
 from useby.core.errors import StoreUnavailable
 from useby.core.io import BLOCKING, complete
 from useby.core.keeper import Keeper
+from useby.core.lifetime import LifetimePolicy
 from useby.core.link import Link
 from useby.core.registry import Registry
 from useby.core.scope import Context, innermost
@@ -28,6 +29,7 @@ class Engine:
         store: Store,
         registry: Registry,
         *,
+        make_policy: Callable[[Keeper], LifetimePolicy],
         clock: Clock,
         deploy: str | None,
         mode: Mode,
@@ -44,6 +46,7 @@ class Engine:
         self.keeper = Keeper()
         self.link = Link(store, self.keeper)
         self.statistics = Statistics(self.link, self.keeper, clock)
+        self.policy = make_policy(self.keeper)
         self.slots = Slots()
         self.walls: dict[str, int] = {}  # by function: whether it has had a tenant (1) or a principal (2)
         self.warned: set[str] = set()

@@ -48,7 +48,7 @@ class Entry(Struct, array_like=True, gc=False):
     name: str
     kind: Kind
     cache_id: str
-    digest: str  # of the value: what a re-check compares
+    digest: str  # of the value, or of its `compare` projection: what a re-check compares
     value: bytes  # empty if the value has no encoding
     arguments: bytes
     versions: bytes  # a short hash of each part of the version, for `explain`
@@ -70,6 +70,7 @@ class Entry(Struct, array_like=True, gc=False):
     models: tuple[str, ...] = ()  # the cache_id of each model call and answer inside it
     cited: tuple[Source, ...] = ()  # by its own body
     sources: tuple[Source, ...] = ()  # those, and its inputs'
+    habit: bytes = b""  # what the lifetime policy has learned of this key
 
     def shifted(self, by: float) -> "Entry":
         """The entry as a clock that is `by` seconds ahead of its writer's would have dated it."""

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from useby.core.call import Call
-from useby.core.codec import ANY, Undecodable, Unencodable, digest
+from useby.core.codec import ANY, Undecodable, Unencodable, canonical, digest
 from useby.core.entry import MAX_VALUE_BYTES, Decay, Entry
 from useby.core.errors import StoreUnavailable
+from useby.core.floor import Floor
 from useby.core.frame import Frame
 from useby.core.freshness import Verdict, stale_until
 from useby.core.io import IO
@@ -47,6 +48,8 @@ class Fetch:
         # A model sees what an answer reads, but not what a tool reads on its way.
         seen = Seen(call.context.seen, passes_up=call.function.kind != "tool")
         self.context = replace(call.context, frame=frame, seen=seen, is_plain=False)
+        if call.function.has_floor_or_risk and (least := call.engine.policy.floor(call)):
+            self.context = replace(self.context, floor=Floor(frame, call.context.floor, least))
         self.is_bypass = False
         self._began, self._timer = call.engine.clock(), time.perf_counter()
 
@@ -67,7 +70,10 @@ class Fetch:
         self._close()
         try:
             entry = self._entry(value, encoded)
-        except BaseException as error:  # from the user's store_if
+            is_refetch = self.previous is not None and self.previous.entry is not None
+            if (is_refetch or call.function.has_floor_or_risk or frame.prior) and self.lease and not frame.unfit:
+                await call.engine.policy.fetched(io, self, entry)
+        except BaseException as error:  # from the user's store_if or compare
             await self.fail(io, error, may_fall_back=False)
             raise
         try:
@@ -145,6 +151,7 @@ class Fetch:
         if len(encoded) > MAX_VALUE_BYTES and not function.is_real_time:
             frame.spoil(f"it is larger than {MAX_VALUE_BYTES // 2**20} MiB")
         value_digest = digest(encoded or os.urandom(16))
+        compared = value_digest if contract.compare is None or frame.is_rejected else self._compared(value)
         began, now = self._began, call.engine.clock()
         if function.is_real_time:
             own_until, window, decay = began, None, None
@@ -155,7 +162,7 @@ class Fetch:
             call,
             frame,
             value=encoded,
-            digest=value_digest,
+            digest=compared,
             cache_id=call.cache_id(window, value_digest),
             window=window,
             made_at=began,
@@ -169,6 +176,15 @@ class Fetch:
         if function.is_real_time and frame.until < math.inf and call.parent is not None:
             call.parent.until = min(call.parent.until, frame.until)
         return entry
+
+    def _compared(self, value: Any) -> str:
+        compare = self.call.function.contract.compare
+        assert compare is not None
+        try:
+            return digest(canonical(compare(value)))
+        except Unencodable as error:
+            self.frame.spoil(f"compare must return plain data, but {error}")
+            return digest(os.urandom(16))
 
     def _encode(self, value: Any) -> bytes:
         """A real-time value is only ever compared, so it needs no annotation."""

@@ -44,7 +44,7 @@ _making_inherited = threading.Lock()
 
 
 class Frame(Block):
-    __slots__ = ("call", "own", "until", "cited", "usd", "unfit", "is_rejected", "inherited")
+    __slots__ = ("call", "own", "until", "prior", "cited", "usd", "unfit", "is_rejected", "inherited")
     parent: "Frame | None"
 
     def __init__(self, call: "Call", own: list[str]) -> None:
@@ -53,6 +53,7 @@ class Frame(Block):
         self.call = call
         self.own = own  # tags and pinned keys whose lapse means that the body must run
         self.until = math.inf
+        self.prior: float | None = None  # changes per second to expect of its value, in place of its class's
         self.cited: tuple[Source, ...] = ()
         self.usd = 0.0
         self.unfit: str | None = None  # why the value may not be stored

@@ -58,6 +58,8 @@ class Function:
         self.is_async = inspect.iscoroutinefunction(shape) or inspect.isasyncgenfunction(shape)
         self.is_stream = inspect.isgeneratorfunction(shape) or inspect.isasyncgenfunction(shape)
         self.is_real_time = contract.volatility == "real-time"
+        self.has_floor_or_risk = bool(contract.risk or contract.min_confidence) and not self.is_real_time
+        self.hits_to_audit: int | None = None  # so many go unaudited; None until the policy has drawn a number
         self.sharing = {None: 0, "tenant": 1, "all": 2}[contract.shared]
         self.arguments = Arguments(body, contract)
         self.can_be_asked_again = can_be_asked_again and self.arguments.are_whole and self.kind != "model"
@@ -164,6 +166,7 @@ class Function:
         """An entry made under other terms may lack a tag or outlive the new lifetime, so they are in the key."""
         contract = self.contract
         terms = [getattr(contract, term) for term in _TERMS] + [contract.store_if]
+        terms += [contract.risk, contract.min_confidence, contract.compare]
         terms += [part for pair in sorted(contract.key.items()) for part in pair]
         return digest(canonical([_code_of(term) if callable(term) else term for term in terms]))
 

@@ -9,6 +9,7 @@ from useby.core.call import Call
 from useby.core.codec import Undecodable
 from useby.core.copier import make_copier
 from useby.core.entry import Entry, unpack
+from useby.core.floor import under_floors
 from useby.core.freshness import CLOCK_SLACK, COLD, Verdict, judge
 from useby.core.io import IO
 from useby.core.result import Result
@@ -54,14 +55,17 @@ async def look_up(io: IO, call: Call, key: str) -> Lookup:
         if store.signal is not signal:  # the store was opened by this very read
             generation = None
     callees_changed = bool(entry.callees) and engine.registry.have_changed(entry.callees or {})
-    return Lookup(judge(entry, lapsed, callees_changed, now), now, entry, stamp, lapsed, generation, is_remembered)
+    verdict = judge(entry, lapsed, callees_changed, now)
+    if call.context.floor is not None or call.function.has_floor_or_risk:
+        verdict = under_floors(verdict, entry, key, now, call.function.contract.min_confidence, call.context.floor)
+    return Lookup(verdict, now, entry, stamp, lapsed, generation, is_remembered)
 
 
 def serve(call: Call, lookup: Lookup) -> Result[Any] | None:
     """A hit on the call's own key, or None if its value cannot be decoded."""
     entry, slot, now = lookup.entry, call.slot, lookup.now
     assert entry is not None
-    if slot is not None and not lookup.is_remembered and slot.entry.digest != entry.digest:
+    if slot is not None and not lookup.is_remembered and slot.entry.cache_id != entry.cache_id:
         slot = None
     try:
         data = slot.copy() if slot is not None and slot.copy else call.function.values.decode(entry.value)
@@ -70,6 +74,8 @@ def serve(call: Call, lookup: Lookup) -> Result[Any] | None:
     except Undecodable:
         return None
     hits = count_hit(call, entry, now)
+    if call.function.contract.audit:
+        call.engine.policy.audit(call, entry)
     if not lookup.is_remembered:
         slot = _remember(call, lookup, entry, slot)
     if slot is not None and slot.copy is not None and slot.signal is not _NO_SIGNAL:

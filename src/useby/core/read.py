@@ -128,7 +128,7 @@ async def _refresh(io: IO, call: Call, lookup: Lookup) -> Result[Any] | Fetch:
                 return result
             verdict, refuted = INPUT_CHANGED, lookup.stamp
         if verdict.step == "run" and call.is_recheck and call.function.kind != "tool":
-            raise BodyNeeded
+            raise BodyNeeded(verdict.cause)
         tags = call.declared_tags()
         lease = await _take_lease(io, call, tags, lookup, force=round_ == _MOST_ROUNDS, give_up_at=give_up_at)
         if lease is not None:
@@ -148,7 +148,7 @@ async def _refresh(io: IO, call: Call, lookup: Lookup) -> Result[Any] | Fetch:
             lease = await _take_lease(io, call, tags, lookup, force=True)
     if call.is_recheck and call.function.kind != "tool":
         await call.engine.link.give_up(io, lease)
-        raise BodyNeeded
+        raise BodyNeeded(verdict.cause)
     return Fetch(call, verdict, lease, lookup, tags)
 
 

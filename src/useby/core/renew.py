@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from useby.core.call import Call
 from useby.core.codec import Undecodable
 from useby.core.entry import Entry, Input
+from useby.core.floor import Floor
 from useby.core.frame import Frame
 from useby.core.freshness import Verdict
 from useby.core.io import IO
@@ -60,6 +61,7 @@ async def renew(io: IO, call: Call, lease: Lease) -> tuple[Result[Any] | Verdict
     outcome = await _recheck(io, call, lookup.entry, lease)
     if isinstance(outcome, Verdict):
         return outcome, False
+    await call.engine.policy.renewed(io, call, lookup, outcome[0])
     stored = await settle(io, call, lease, outcome[0], store=True)
     if stored in ("stored", "superseded"):
         return _deliver(call, lookup.entry, *outcome), True
@@ -89,6 +91,9 @@ async def _recheck(
     frame = _frame_without_inputs(call, entry)
     # A stale value renews nothing, and the model has seen none of these reads.
     context = replace(call.context, frame=frame, seen=None, is_plain=False, freshness="best-effort", lender=None)
+    if lease is not None and call.function.has_floor_or_risk and (least := engine.policy.floor(call)):
+        context = replace(context, floor=(floor := Floor(frame, context.floor, least)))
+        floor.make_room(entry, call.key, engine.clock())
     jobs = []
     for each in asked:
         function = engine.registry.find(each.identity)

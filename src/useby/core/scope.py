@@ -15,6 +15,7 @@ from useby.core.errors import ContractError
 if TYPE_CHECKING:
     from useby.core.engine import Engine
     from useby.core.entry import Entry
+    from useby.core.floor import Floor
     from useby.core.frame import Frame
     from useby.core.function import Function
     from useby.core.writing import Writing
@@ -123,6 +124,7 @@ class Context(Struct, frozen=True):
     # False when a hit needs more than returning its value, because of any field below.
     is_plain: bool = True
     frame: "Frame | None" = None
+    floor: "Floor | None" = None
     writing: "Writing | None" = None
     override: Override | None = None
     seen: Seen | None = None

@@ -56,7 +56,14 @@ def make_shortcut(function: Function) -> Shortcut:
                 seen.add(slot.key, reading)
         return slot.copy()  # type: ignore[misc]
 
-    return shortcut
+    def audited(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (left := function.hits_to_audit):
+            return Call(function, get_context(), args, kwargs)  # `serve` hands it to the policy
+        if type(found := shortcut(args, kwargs)) is not Call:
+            function.hits_to_audit = left - 1
+        return found
+
+    return audited if function.contract.audit else shortcut
 
 
 def _first_hit(call: Call) -> Any:

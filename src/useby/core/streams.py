@@ -20,7 +20,8 @@ class Stream:
     def __init__(self, call: Call, *, keeps_items: bool = True) -> None:
         """Without `keeps_items`, a stream that cannot be stored holds no memory, and its result no data."""
         self.call = call
-        self._keeps_items = keeps_items or call.function.contract.store_if is not None
+        contract = call.function.contract
+        self._keeps_items = keeps_items or contract.store_if is not None or contract.compare is not None
         self._result: Result[Any] | None = None
         self._items: list[Any] = []
         self._encoded: list[bytes] | None = []
