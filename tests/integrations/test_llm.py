@@ -528,3 +528,9 @@ def test_a_miss_is_rewritten_and_observed(server, cache):
     assert say(client) == say(client)
     assert [exchange.request for exchange in seen] == server.requests
     assert (server.requests[0]["user"], seen[0].usage.cache_read, seen[0].usd > 0) == ("openai-chat", 7, True)
+
+
+def test_a_reader_that_stops_at_the_last_event_still_fills_the_cache(server, client):
+    for _ in range(2):
+        assert any(event.type == "response.completed" for event in create(client, "responses", stream=True))
+    assert len(server.requests) == 1

@@ -1,8 +1,9 @@
 """Answers one request: from the engine, or from the provider while the engine looks on."""
 
-import sys
+import gc
 from collections.abc import AsyncIterator, Iterator
 from functools import cache
+from threading import get_ident
 from types import ModuleType
 from typing import Any
 
@@ -84,6 +85,14 @@ class _Miss:
         return await self.work.finish(io, value)
 
 
+_collecting: set[int] = set()
+
+
+def _note_collection(phase: str, info: object) -> None:
+    """The collector may close a stream on a thread that holds the store's lock, where nothing can be stored."""
+    (_collecting.add if phase == "start" else _collecting.discard)(get_ident())
+
+
 class _Tee:
     """Passes each chunk on as it arrives. The SDKs close a stream at its last event, without reading to its end."""
 
@@ -94,8 +103,10 @@ class _Tee:
         self._chunks: list[bytes] = []
         self._size = 0
         self._is_open = True
-        self._source: Any = None
+        self._source: Any = None  # kept, because an SDK may start to iterate again, to drain what is left
         miss.work.idle(True)
+        if _note_collection not in gc.callbacks:
+            gc.callbacks.append(_note_collection)
 
     def _add(self, chunk: bytes) -> bytes:
         self._size += len(chunk)
@@ -106,12 +117,14 @@ class _Tee:
 
     def __iter__(self) -> Iterator[bytes]:
         work = self._miss.work
-        self._source = self._miss.wire.upstream.iter_bytes()
+        self._source = self._source or self._miss.wire.upstream.iter_bytes()
         try:
             work.idle(False)
             for chunk in self._source:
                 yield self._add(chunk)
                 work.idle(False)
+        except GeneratorExit:
+            raise  # the response is closed next
         except BaseException as error:
             complete(self._end(error))
             raise
@@ -119,7 +132,7 @@ class _Tee:
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         work = self._miss.work
-        self._source = self._miss.wire.upstream.aiter_bytes()
+        self._source = self._source or self._miss.wire.upstream.aiter_bytes()
         try:
             work.idle(False)
             async for chunk in self._source:
@@ -133,8 +146,7 @@ class _Tee:
         await self.aclose()
 
     def close(self) -> None:
-        error = sys.exception()
-        complete(self._end(error if isinstance(error, GeneratorExit) else None))
+        complete(self._end(GeneratorExit() if get_ident() in _collecting else None))
 
     async def aclose(self) -> None:
         await self._end(None)
