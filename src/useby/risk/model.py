@@ -12,12 +12,14 @@ HISTORY = 48  # looks that a key keeps for `useby train`
 
 _SHAPE = 0.5  # what a key's starting pace is worth, in changes
 _KEY_MEMORY = 12.0  # in changes
-_POOL_MEMORY = 60.0
+_POOL_MEMORY = 300.0
 _RECENT = 0.7  # what each look leaves of the recent ones' weight
-_SURPRISE = 3.5  # the log-likelihood ratio at which the recent looks replace all earlier ones
-_WAITS = 12
+_SURPRISE = 5.0  # the log-likelihood ratio at which the recent looks replace all earlier ones
+_WAITS = 32
 _EULER = 0.5772156649
-_SPELLS = 12  # steps of a quiet spell, each twice as long as the last
+_STEPS = 12
+_EVEN = 4.0  # changes that a correction starts with, as if they had been predicted
+_LIFETIMES = 4.0  # the least that a budget remembers
 _MARGIN = 0.75  # of the budget: the rest absorbs chance
 _WORST_READ = 0.6  # the most changes that a key is expected to have within one lifetime
 
@@ -60,14 +62,14 @@ class Pace(Struct, array_like=True, gc=False):
         shape = _SHAPE * self.trust
         return (shape + self.changes) / (shape / start + self.exposure)
 
-    def add(self, changes: float, exposure: float, rate: float, memory: float) -> None:
+    def add(self, changes: float, exposure: float, rate: float, memory: float, surprise: float) -> None:
         keep = math.exp(-min(max(changes, rate * exposure), 3.0) / memory)
         self.changes, self.exposure = self.changes * keep + changes, self.exposure * keep + exposure
         self.trust = max(self.trust * (keep * 0.7 if changes else keep), 1e-6)
         seen = self.recent_changes = self.recent_changes * _RECENT + changes
         self.recent_exposure = self.recent_exposure * _RECENT + exposure
         expected = rate * self.recent_exposure
-        if seen > max(1.5, expected) and seen * math.log(seen / expected) - seen + expected > _SURPRISE:
+        if seen > max(1.5, expected) and seen * math.log(seen / expected) - seen + expected > surprise:
             self.changes, self.exposure, self.trust = seen, self.recent_exposure, 1e-6
 
 
@@ -82,6 +84,7 @@ class Habit(Struct, array_like=True):
     # What was expected when its present lifetime was picked.
     plain_rate: float = 0.0
     rate: float = 0.0
+    rank: int = 0
     spell: int = 0
     history: list[tuple[float, float, bool]] = []  # since, at, changed
 
@@ -104,7 +107,7 @@ class Habit(Struct, array_like=True):
         ages = hits * max(look.served_from + served / 2 - look.as_of, 0.0)
         # A look shows one change where there may have been several.
         changes = _changes_given_one(rate * gap) if look.changed else 0.0
-        self.pace.add(changes, gap, rate, _KEY_MEMORY)
+        self.pace.add(changes, gap, rate, _KEY_MEMORY, _SURPRISE)
         if not look.changed:
             return Finding(hits, ages, 0.0, 0.0, 0.0), 0.0
         self.changes += 1
@@ -117,61 +120,42 @@ class Habit(Struct, array_like=True):
         return Finding(hits, ages, stale, fewest, most), changes
 
 
-class Pool(Struct, array_like=True):
-    """What is known of one function, and the state of its budget."""
+class Correction(Struct, array_like=True):
+    """For each kind of key, the changes that were seen against those that were predicted."""
 
-    began: float
-    pace: Pace = field(default_factory=Pace)  # as a multiple of its keys' priors
-    # By the length of a key's quiet spell: the changes seen, and those that its pace alone predicted.
-    seen: list[float] = field(default_factory=lambda: [0.0] * (2 * _SPELLS))
-    predicted: list[float] = field(default_factory=lambda: [0.0] * (2 * _SPELLS))
-    # Reads, by the rounded logarithm of their key's reads per change.
-    traffic: dict[int, float] = {}
+    seen: list[float] = field(default_factory=lambda: [0.0] * (2 * _STEPS))
+    predicted: list[float] = field(default_factory=lambda: [0.0] * (2 * _STEPS))
+
+    def factor(self, kind: int) -> float:
+        return (self.seen[kind] + _EVEN) / (self.predicted[kind] + _EVEN)
+
+    def add(self, kind: int, changes: float, predicted: float) -> None:
+        keep = 1 - min(max(changes, predicted), 1.0) / _POOL_MEMORY
+        self.seen[kind] = self.seen[kind] * keep + changes
+        self.predicted[kind] = self.predicted[kind] * keep + predicted
+
+
+class Budget(Struct, array_like=True):
+    """Steers a function's stale reads. Its sums fade over many changes and several lifetimes."""
+
+    at: float = 0.0
+    looks: float = 0.0
     reads: float = 0.0
+    read_seconds: float = 0.0  # each read's gap between looks
     stale: float = 0.0
     expected_stale: float = 0.0
-    looks: float = 0.0
     debt: float = 0.0  # stale reads beyond the aim
+    traffic: dict[int, float] = {}  # reads, by the rounded logarithm of their key's reads per change
     worth: float = 0.0  # the stale reads that one call to the source is worth
-    refiner: str = ""  # which one it uses, if any
 
-    def start(self, prior: float) -> float:
-        """The pace to expect of a key that has no history."""
-        return prior * self.pace.rate(1.0)
-
-    def expect(self, habit: Habit, prior: float, now: float, refiner: Refiner | None = None) -> float:
-        """The key's present hazard, in changes a second. It is noted in `habit`, for the next look to check."""
-        habit.plain_rate = rate = habit.pace.rate(self.start(prior))
-        # Hazards may fall or rise with the time since a change, and differ for keys that have never changed.
-        step = math.floor(math.log2(max((now - habit.quiet_since) * rate, 1e-9))) + 8
-        spell = habit.spell = min(max(step, 0), _SPELLS - 1) + _SPELLS * (habit.changes == 0)
-        factor = refiner(habit, rate, now) if refiner else (self.seen[spell] + 4) / (self.predicted[spell] + 4)
-        habit.rate = rate * factor
-        return habit.rate
-
-    def observe(self, habit: Habit, look: Look, prior: float, risk: float | None) -> Finding:
-        gap = look.at - look.since
-        finding, changes = habit.observe(look, self.start(prior))
-        self.pace.add(changes, prior * gap, self.pace.rate(1.0), _POOL_MEMORY)
-        habit.history = [*habit.history[1 - HISTORY :], (look.since, look.at, look.changed)]
-        if habit.plain_rate:
-            chance = -math.expm1(-habit.plain_rate * gap)
-            keep = 1 - max(chance, look.changed) / (4 * _POOL_MEMORY)
-            self.seen[habit.spell] = self.seen[habit.spell] * keep + look.changed
-            self.predicted[habit.spell] = self.predicted[habit.spell] * keep + chance
-        if risk:
-            self.steer(finding, risk, habit.rate * max(look.served_until - look.since, 0.0) / 2)
-            if habit.rate and (reads := habit.read_rate()):
-                step = round(math.log(reads / habit.rate))
-                self.traffic[step] = self.traffic.get(step, 0.0) + finding.hits + 1
-            self._set_worth(risk)
-        return finding
-
-    def steer(self, finding: Finding, risk: float, expected_share: float) -> None:
-        """Set what was measured against what was expected, and against the budget."""
+    def add(self, look: Look, finding: Finding, risk: float, expected_share: float) -> None:
         reads, keep = finding.hits + 1, 1 - min(2 * risk, 0.5) / _POOL_MEMORY
+        if self.read_seconds:
+            keep = max(keep, math.exp(-max(look.at - self.at, 0.0) * self.reads / self.read_seconds / _LIFETIMES))
+        self.at = max(look.at, self.at)
         self.looks = self.looks * keep + 1
         self.reads = self.reads * keep + reads
+        self.read_seconds = self.read_seconds * keep + reads * (look.at - look.since)
         self.stale = self.stale * keep + finding.stale
         self.expected_stale = self.expected_stale * keep + finding.hits * min(expected_share, 1.0)
         self.traffic = {step: count * keep for step, count in self.traffic.items() if count > self.reads * 1e-5}
@@ -185,30 +169,74 @@ class Pool(Struct, array_like=True):
         one_change = self.reads / self.looks / 2
         # Until changes have been seen, take the model to be hopeful.
         bias = (self.stale + 6 * one_change) / (self.expected_stale + 3 * one_change)
-        owed = self.debt / (0.5 * risk * self.reads + one_change)
+        owed = self.debt / (0.5 * risk * self.reads + 4 * one_change)
         return _MARGIN * risk / max(bias, 0.25) / (1 + max(owed, -0.2))
 
-    def lifetime(self, habit: Habit, risk: float, usual: float, now: float) -> float:
-        """The lifetime at which one more call saves the same number of stale reads for every key."""
-        rate, reads = habit.rate, habit.read_rate()
-        if reads is None or not self.worth:
-            length = 2 * self.aim(risk) / rate
-        else:
-            length = _hits_per_call(reads / rate, self.worth) / reads
-        # Nothing is known of spans longer than the function has been watched.
-        return min(length, _WORST_READ / rate, max(usual / 16, now - self.began))
-
-    def _set_worth(self, risk: float) -> None:
-        """One step towards the worth at which the function's traffic has the stale share aimed at."""
-        if not (total := sum(self.traffic.values())):
-            return
-        aim, share = self.aim(risk), 0.0
+    def price(self, risk: float, reads: float, reads_per_change: float) -> None:
+        """Count a key's reads, and take one step towards the worth at which all of them meet the aim."""
+        step = round(math.log(reads_per_change))
+        self.traffic[step] = self.traffic.get(step, 0.0) + reads
+        aim, stale = self.aim(risk), 0.0
         worth = self.worth or aim * self.reads / self.looks
         for step, count in self.traffic.items():
             per_change = math.exp(step)
             hits = min(_hits_per_call(per_change, worth), _WORST_READ * per_change)
-            share += count * hits * hits / (2 * per_change * (hits + 1))
-        self.worth = min(max(worth * (aim * total / share) ** 0.5, 1e-9), 1e9)
+            stale += count * hits * hits / (2 * per_change * (hits + 1))
+        # What restless keys cannot spend must not all be staked on a few long lifetimes.
+        highest = 1 + 3 * aim * self.reads / self.looks
+        self.worth = min(max(worth * math.sqrt(aim * sum(self.traffic.values()) / stale), 1e-9), highest)
+
+
+class Pool(Struct, array_like=True):
+    """What is known of one function."""
+
+    began: float
+    pace: Pace = field(default_factory=Pace)  # as a multiple of its keys' priors
+    by_pace: Correction = field(default_factory=Correction)  # a key that seems unusual may only have been lucky
+    by_spell: Correction = field(default_factory=Correction)  # hazards fall or rise with the time since a change
+    budget: Budget = field(default_factory=Budget)
+    refiner: str = ""  # which one it uses, if any
+
+    def expect(self, habit: Habit, prior: float, now: float, refiner: Refiner | None = None) -> float:
+        """The key's present hazard, in changes a second. It is noted in `habit`, for the next look to check."""
+        start = prior * self.pace.rate(1.0)
+        habit.plain_rate = rate = habit.pace.rate(start)
+        never_changed = _STEPS * (habit.changes == 0)
+        habit.rank = _step(2 * math.asinh(math.log(rate / start) * 2) + _STEPS / 2) + never_changed
+        habit.spell = _step(math.log2(max((now - habit.quiet_since) * rate, 1e-9)) + 8) + never_changed
+        factor = self.by_pace.factor(habit.rank) * self.by_spell.factor(habit.spell)
+        habit.rate = rate * factor * (refiner(habit, rate, now) if refiner else 1.0)
+        return habit.rate
+
+    def observe(self, habit: Habit, look: Look, prior: float, risk: float | None) -> Finding:
+        gap, pace = look.at - look.since, self.pace.rate(1.0)
+        finding, changes = habit.observe(look, prior * pace)
+        self.pace.add(changes, prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
+        habit.history = [*habit.history[1 - HISTORY :], (look.since, look.at, look.changed)]
+        if habit.plain_rate:
+            by_pace, by_spell = self.by_pace.factor(habit.rank), self.by_spell.factor(habit.spell)
+            chance = -math.expm1(-habit.plain_rate * by_pace * by_spell * gap)
+            self.by_pace.add(habit.rank, look.changed, chance / by_pace)
+            self.by_spell.add(habit.spell, look.changed, chance / by_spell)
+        if risk:
+            self.budget.add(look, finding, risk, habit.rate * max(look.served_until - look.since, 0.0) / 2)
+            if habit.rate and (reads := habit.read_rate()):
+                self.budget.price(risk, finding.hits + 1, reads / habit.rate)
+        return finding
+
+    def lifetime(self, habit: Habit, risk: float, usual: float, now: float) -> float:
+        """The lifetime at which one more call saves the same number of stale reads for every key."""
+        rate, reads, budget = habit.rate, habit.read_rate(), self.budget
+        if reads is None or not budget.worth:
+            length = 2 * budget.aim(risk) / rate
+        else:
+            length = _hits_per_call(reads / rate, budget.worth) / reads
+        # Nothing is known of spans longer than the function has been watched.
+        return min(length, _WORST_READ / rate, max(usual / 16, now - self.began))
+
+
+def _step(position: float) -> int:
+    return min(max(math.floor(position), 0), _STEPS - 1)
 
 
 def _hits_per_call(reads_per_change: float, worth: float) -> float:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from useby.core.call import Call
 from useby.core.codec import digest
-from useby.core.contract import CLASSES
+from useby.core.contract import CLASSES, Contract
 from useby.core.entry import Decay, Entry
 from useby.core.errors import ContractError, StoreUnavailable
 from useby.core.fetch import Fetch
@@ -23,7 +23,7 @@ from useby.core.units import Duration, seconds
 from useby.risk import notes
 from useby.risk.audit import Auditor
 from useby.risk.looks import is_derived, look_between, was_announced
-from useby.risk.model import Finding, Habit, Look, Pool
+from useby.risk.model import Budget, Finding, Habit, Look, Pool
 from useby.risk.notes import KeyNote
 from useby.risk.refiner import Network
 from useby.risk.staleness import count_look
@@ -40,6 +40,12 @@ def expect_change(*, half_life: Duration) -> None:
         frame.prior = math.log(2) / length
 
 
+def risk_deadline(pool: Pool, habit: Habit, contract: Contract, key: str, now: float) -> float:
+    """When a value fetched `now` must end to keep the budget. `pool.expect` has set the key's hazard."""
+    assert contract.risk
+    return now + pool.lifetime(habit, contract.risk, CLASSES[contract.volatility].lifetime, now) * jitter(key, now)
+
+
 class LearnedPolicy:
     def __init__(self, keeper: Keeper) -> None:
         self.auditor = Auditor(keeper)
@@ -51,7 +57,7 @@ class LearnedPolicy:
         least = contract.min_confidence or 0.0
         if contract.risk and contract.kind == "answer":
             # An answer keeps its budget by asking its tools again. Its last read is twice as doubtful as its mean.
-            aim = self._aims.get(contract.name) or Pool(0.0).aim(contract.risk)
+            aim = self._aims.get(contract.name) or Budget().aim(contract.risk)
             least = max(least, 1 - 2 * aim, _LOWEST_FLOOR)
         return least
 
@@ -114,18 +120,17 @@ class LearnedPolicy:
             elif look is not None:
                 finding, _ = habit.observe(look, sum(decay.rate for decay in entry.decays.values()) or prior)
                 if contract.risk:
-                    pool.steer(finding, contract.risk, pool.aim(contract.risk))
+                    pool.budget.add(look, finding, contract.risk, pool.budget.aim(contract.risk))
             if (look is None and pool_blob) or not tries_left or await _save_pool(io, call, pool, pool_blob, now):
                 break
         if is_leaf:
             rate = pool.expect(habit, prior, entry.made_at, await self._refiner(io, call, pool))
             entry.decays[call.key] = Decay(entry.made_at, rate, habit.spread())
             if contract.risk:
-                length = pool.lifetime(habit, contract.risk, CLASSES[contract.volatility].lifetime, entry.made_at)
-                entry.own_until = min(entry.own_until, entry.made_at + length * jitter(call.key, entry.made_at))
+                entry.own_until = min(entry.own_until, risk_deadline(pool, habit, contract, call.key, entry.made_at))
                 entry.expires_at = min(entry.expires_at, entry.own_until)
         if contract.risk and contract.kind == "answer" and len(self._aims) < MAX_FUNCTIONS:
-            self._aims[contract.name] = pool.aim(contract.risk)
+            self._aims[contract.name] = pool.budget.aim(contract.risk)
         self._fold_floors(call, entry)
         note = KeyNote(contract.name, prior, habit, call.key, entry.digest, entry.made_at, entry.expires_at)
         with suppress(StoreUnavailable):
