@@ -1,0 +1,126 @@
+"""Slims one tool output as it enters the conversation."""
+
+import re
+
+from useby.context import markup
+from useby.context.formats import ToolCall
+from useby.context.names import is_path, names_in, path_argument
+from useby.context.passages import Interest, Line, choose, is_trouble
+from useby.context.plain import strings
+from useby.context.steps import command_of, file_read_by
+from useby.context.view import View
+
+RECOVERY_TOOL = "useby_recover"
+SHORTEST, SHORTEST_DATA = 300, 120
+# A terminal's output is mostly noise. Prose, and what a tool of unknown kind returns, may be the answer itself,
+# and no record matters less than another.
+TEXT_ALLOWANCE, DATA_ALLOWANCE = 20, 60
+LONGEST_LINE = 400
+NUMBER_EVERY = 10
+# A repeat or a cut has to pay for its mark.
+_SHORTEST_REPEAT = 60
+_LEAST_SAVING = 40
+_MARK = re.compile(rf"\[[^\[\]\n]*{RECOVERY_TOOL} id=\w+\]\Z")
+_PIECE = re.compile(r"(?s).{40,400}?(?:[.!?] |[}\]],|\Z)|.{1,400}(?:[ ,]|\Z)|.{400}")
+_TERMINAL_TOOL = re.compile(r"(?i)bash|shell|terminal|grep|glob|scroll|goto|edit|insert|patch|search_(?:dir|file)")
+_WORDS_IN_A_ROW = re.compile(r"\b(?:[^\W\d_]{1,20}+[,.;]? ){6,}|[\u3000-\u9fff\uac00-\ud7af]{12,}")
+_SOURCE_ENDINGS = (".html", ".htm", ".xml", ".json", ".vue", ".svelte", ".jsx", ".tsx", ".md")
+
+
+def mark(what: str, reference: str) -> str:
+    return f"[{what}: {RECOVERY_TOOL} id={reference}]"
+
+
+def slim(text: str, reference: str, call: ToolCall | None, view: View, interest: Interest, budget: int) -> str:
+    """`budget` is in characters."""
+    if len(text) < SHORTEST:
+        return (len(text) >= SHORTEST_DATA and "\n" not in text and markup.tight_json(text)) or text
+    if _MARK.search(text, len(text) - 200):
+        return text
+    if reference in view.outputs:
+        return mark(f"Same as the output of {view.outputs[reference][:64]} above", reference)
+
+    call = call or ToolCall("", "", None)
+    words = [
+        word.strip("'\"") for value in strings(call.arguments) for word in value[:300].split() if "://" not in word
+    ]
+    has_path = path_argument(call.arguments) is not None
+    # A file may be edited next, by quoting it: its tags and spaces are its content.
+    is_file = has_path or (len(words) > 1 and any(word.endswith(_SOURCE_ENDINGS) for word in words))
+    clean = markup.without_terminal_codes(text)
+    data = None if is_file and "\n" in clean.strip() else markup.tight_json(clean)
+    if data is not None and len(data) <= 2 * budget * DATA_ALLOWANCE:
+        table = markup.without_repeated_keys(data) if len(data) > 2 * SHORTEST else data
+        if len(table) + SHORTEST < len(data) and len(table) <= budget * DATA_ALLOWANCE:
+            return f"{table}\n{mark('A record without keys has those of the one before', reference)}"
+        if len(data) <= budget * DATA_ALLOWANCE:
+            return data
+    if data is None and not is_file and markup.is_html(clean):
+        clean = markup.page_text(clean)
+
+    texts = (data or clean).split("\n")
+    numbers: list[int | None] = [None] * len(texts)
+    is_terminal = has_path or bool(command_of(call)) or _TERMINAL_TOOL.search(call.name) is not None
+    if is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200])))):
+        texts, numbers = markup.without_gutter(texts)
+    lines = [piece for line, number in zip(texts, numbers, strict=True) for piece in _pieces(line, number)]
+    if data is not None:
+        budget *= DATA_ALLOWANCE
+    else:
+        _drop_repeats(lines, view, is_diff="\n@@ -" in clean)
+        if not is_terminal or _is_prose(clean):
+            budget *= TEXT_ALLOWANCE
+    choose(lines, view.names, interest, budget, is_read=file_read_by(call) is not None)
+    slimmed = f"{_join(lines)}\n{mark('Cut', reference)}"
+    return slimmed if len(slimmed) <= len(text) - _LEAST_SAVING else text
+
+
+def _is_prose(text: str) -> bool:
+    sample = text[:400] + text[len(text) // 2 :][:400] + text[-400:]
+    return sum(map(len, _WORDS_IN_A_ROW.findall(sample))) > 0.55 * len(sample)
+
+
+def _pieces(text: str, number: int | None) -> list[Line]:
+    if len(text) <= LONGEST_LINE:
+        return [Line(text, number)]
+    first, *rest = _PIECE.findall(text)
+    return [Line(first, number), *(Line(piece, None, continues=True) for piece in rest)]
+
+
+def _drop_repeats(lines: list[Line], view: View, *, is_diff: bool) -> None:
+    texts = [line.text[1:] if is_diff and line.text[:1] in "+- " else line.text for line in lines]
+    filled = [at for at, text in enumerate(texts) if text.strip()]
+    for start, end in view.repeats([texts[at] for at in filled]):
+        # Its first line stays, to show which passage is meant.
+        repeated = lines[filled[start] + 1 : filled[end - 1] + 1]
+        if sum(len(line.text) for line in repeated) >= _SHORTEST_REPEAT:
+            for line in repeated:
+                # That a failure is still there is news.
+                if is_diff or not is_trouble(line):
+                    line.fate = "repeat"
+
+
+def _join(lines: list[Line]) -> str:
+    out: list[str] = []
+    at, expected, since_number = 0, None, 0
+    while at < len(lines):
+        line = lines[at]
+        if line.fate == "keep":
+            if line.number is not None:
+                if line.number != expected or since_number >= NUMBER_EVERY:
+                    out.append(f"\n{line.number}:")
+                    since_number = 0
+                expected, since_number = line.number + 1, since_number + 1
+            is_joined = line.continues and lines[at - 1].fate == "keep"
+            out.append(line.text if is_joined else f"\n{line.text}")
+            at += 1
+            continue
+        end = next((after for after in range(at, len(lines)) if lines[after].fate == "keep"), len(lines))
+        gone = lines[at:end]
+        names = " ".join(name for line in gone for name in line.listed)
+        if all(line.fate == "repeat" for line in gone):
+            out.append("\n[… as above]")
+        else:
+            out.append(f"\n[… {names} …]" if names else "\n[…]")
+        at = end
+    return "".join(out)[1:].rstrip()

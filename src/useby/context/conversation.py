@@ -1,0 +1,195 @@
+"""`Conversation`: turns a history into the request to send, and answers the recovery tool."""
+
+import logging
+import threading
+from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from useby.context import breakpoints
+from useby.context.archive import NO_NOTES, notes_in, reference_in, reference_of
+from useby.context.compaction import RECOVERY_TOOL
+from useby.context.formats import (
+    FormatName,
+    checked,
+    checked_message,
+    drops_unbound_thinking,
+    format_named,
+    parts_of,
+    tool_name,
+)
+from useby.context.history import History, Settings, window_chars
+from useby.context.identity import fingerprint, owner
+from useby.context.judge import Judge, Task, has_moved_on, verdict
+from useby.context.plain import Json, plain
+from useby.context.prefix import Volatile, assemble, head_of, model_of, patterns_of
+from useby.context.providers import CHARS_PER_TOKEN, Pricing, chars_in, pricing_of
+from useby.core.errors import ContractError
+
+if TYPE_CHECKING:
+    from useby import Cache
+
+log = logging.getLogger("useby")
+
+RECOVERY_DESCRIPTION = "Get a cut output in full."
+NOT_FOUND = "There is no output with that id here. Copy the id exactly, or call the original tool again."
+DEFAULT_OUTPUT_TOKENS = 70
+
+
+def recovery_schema() -> Json:
+    return {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+
+
+class Conversation:
+    """Keeps one conversation cheap to send. Keep your own history whole, and send what `prepare` makes of it.
+
+    `cache` shares the originals, and a judge's verdicts, with other processes. Outputs longer than `output_tokens`
+    lose passages, except those of the tools in `keep_whole`. `judge` says whether a task is finished. `window`
+    (tokens) and `pricing` replace what is known of the model. `volatile` has patterns for more values to move.
+    """
+
+    def __init__(
+        self,
+        format: FormatName,
+        *,
+        cache: "Cache | None" = None,
+        compact: bool = True,
+        evict: bool = True,
+        output_tokens: int = DEFAULT_OUTPUT_TOKENS,
+        keep_whole: Iterable[str] = (),
+        judge: Judge | None = None,
+        window: int | None = None,
+        pricing: Pricing | None = None,
+        volatile: Volatile = (),
+    ) -> None:
+        for name, tokens in (("output_tokens", output_tokens), ("window", 1 if window is None else window)):
+            if not isinstance(tokens, int) or tokens < 1:
+                raise ContractError(f"{name} is a number of tokens above zero, not {tokens!r}.")
+        if judge is not None and not callable(judge):
+            raise ContractError(f"judge is a function that takes a Task, not a {type(judge).__name__}.")
+        self._format = format_named(format)
+        self._notes = notes_in(cache)
+        self._budget = output_tokens * CHARS_PER_TOKEN if compact else None
+        self._whole = frozenset([keep_whole] if isinstance(keep_whole, str) else keep_whole)
+        self._evicts, self._judge, self._window, self._pricing = evict, judge, window, pricing
+        self._patterns = patterns_of(volatile)
+        self._lock = threading.RLock()
+        self._history: tuple[str, History] | None = None
+        self._originals: dict[tuple[str, str], str] = {}  # by owner and reference
+        self._verdicts: dict[tuple[str, str], bool] = {}
+        self._recovered: set[str] = set()
+
+    def prepare(self, request: Mapping[str, Any]) -> Json:
+        """The request to send. The caller's is not changed, and shares nothing with it."""
+        format = self._format
+        given = format.history(checked(request))
+        head = head_of(format, request)
+        # The system prompt is kept out of the fold, which a new time in it would otherwise start again.
+        system: list[Json] = []
+        for item in given:
+            if format.side(message := checked_message(plain(item), len(system))) != "system":
+                break
+            system.append(message)
+        settings = self._settings(head, system)
+        if settings.budget is not None or settings.evicts:
+            self._declare_recovery(head)
+        for message in system if settings.uses_parts else ():
+            breakpoints.as_parts(format, message)
+
+        with self._lock:
+            history = self._fold(given[len(system) :], len(system), settings)
+            marks = history.marks + sum(1 for _ in breakpoints.marked(format, system))
+            edited = None if history.edited is None else history.edited + len(system)
+            messages = system + history.shown()
+            return assemble(format, head, messages, self._patterns, marks, history.last_thought >= 0, edited)
+
+    async def aprepare(self, request: Mapping[str, Any]) -> Json:
+        """`prepare`, without blocking the event loop on a store or a judge."""
+        import asyncio
+
+        if self._notes is NO_NOTES and self._judge is None:
+            return self.prepare(request)
+        return await asyncio.to_thread(self.prepare, request)
+
+    def is_recovery(self, call: object) -> bool:
+        """Whether a tool call is one that `recover` answers."""
+        data = plain(call)
+        return isinstance(data, dict) and self._format.call(data).name == RECOVERY_TOOL
+
+    def recover(self, call: object) -> Json:
+        """The result to append for a call of the recovery tool: a message, an item or a block, as the format has it."""
+        if not self.is_recovery(call):
+            raise ContractError(f"recover takes the model's call of {RECOVERY_TOOL}. Ask is_recovery(call) first.")
+        asked = self._format.call(plain(call))
+        self._recovered.add(asked.id)
+        original = self.original(reference_in(asked.arguments))
+        return self._format.answer(asked.id, NOT_FOUND if original is None else original)
+
+    def original(self, reference: str) -> str | None:
+        """What was cut under this id, if it was for the present tenant and principal."""
+        who = owner()
+        if (text := self._originals.get((who, reference))) is None and reference:
+            text = self._notes.get(f"{who}:originals", reference)
+        return text if text is not None and reference_of(text) == reference else None
+
+    def _settings(self, head: Json, system: list[Json]) -> Settings:
+        format, model = self._format, model_of(head)
+        pricing = self._pricing or pricing_of(model, format.name)
+        can_recover = not head.get("functions")  # the older way to declare tools cannot be mixed with the newer
+        is_whole_history = not (head.get("previous_response_id") or head.get("conversation"))
+        fixed = chars_in([system, head.get("tools") or [], head.get(format.system_key or "") or ""])
+        return Settings(
+            pricing=pricing,
+            window=window_chars(self._window or pricing.window, fixed),
+            budget=self._budget if can_recover else None,
+            evicts=self._evicts and can_recover and is_whole_history,
+            binds_thinking=not drops_unbound_thinking(head),
+            uses_parts=breakpoints.takes_marks(format, model),
+            whole=self._whole,
+        )
+
+    def _declare_recovery(self, head: Json) -> None:
+        if all(tool_name(tool) != RECOVERY_TOOL for tool in parts_of(head, "tools")):
+            recovery = self._format.tool(RECOVERY_TOOL, RECOVERY_DESCRIPTION, recovery_schema())
+            head["tools"] = [*(head.get("tools") or ()), recovery]
+
+    def _fold(self, messages: list[Any], offset: int, settings: Settings) -> History:
+        who = owner()
+        earlier, self._history = self._history, None  # one that fails half way is not used again
+        if earlier and earlier[0] == who and earlier[1].settings == settings and earlier[1].leads_to(messages):
+            history = earlier[1]
+        else:
+            history = History(self._format, settings, partial(self._is_finished, who))
+            history.recovered = self._recovered
+        known = len(history.originals)
+        history.extend(messages, offset)
+        for reference, text in islice(history.originals.items(), known, None):
+            if (who, reference) not in self._originals:
+                self._originals[who, reference] = text
+                self._notes.put(f"{who}:originals", reference, text)
+        self._history = (who, history)
+        return history
+
+    def _is_finished(self, who: str, task: Task) -> bool:
+        """A model may answer differently next time, so its first verdict is kept and shared."""
+        if self._judge is None:
+            return has_moved_on(task)
+        key = fingerprint(repr((task.request, task.calls, task.answer, task.next_request)))
+        if (who, key) not in self._verdicts:
+            if (shared := self._notes.get(f"{who}:verdicts", key)) is None:
+                shared = "yes" if self._ask(self._judge, task) else "no"
+                self._notes.put(f"{who}:verdicts", key, shared)
+            self._verdicts[who, key] = shared == "yes"
+        return self._verdicts[who, key]
+
+    @staticmethod
+    def _ask(judge: Judge, task: Task) -> bool:
+        try:
+            reply = judge(task)
+        except Exception as error:
+            log.warning("The judge failed (%r), so the task stays in the prompt.", error)
+            return False
+        if not isinstance(reply, bool | str):
+            raise ContractError(f"A judge returns a bool, or a model's yes or no, not a {type(reply).__name__}.")
+        return verdict(reply)

@@ -1,0 +1,205 @@
+"""Chooses which lines of a long output stay."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal
+
+from msgspec import Struct
+
+from useby.context.names import is_path, names_in, with_parts
+
+_TROUBLE = re.compile(
+    r"Error(?::|$)|Exception(?::|$)|ERROR\b|FAIL(?:ED|URE)?\b|FATAL\b|CRITICAL\b|Traceback\b|panic(?:ked\b|:)"
+    r"|error(?:\[\w+\])?:|fatal:|\d (?:failed|errors?)\b|^E  "
+)
+_DEFINITION = re.compile(
+    r"(\s*)(?:(?:export|default|public|private|protected|static|async|pub|abstract|final) )*"
+    r"(def|class|function|func|fn|interface|struct|enum|trait|impl|module|type) +(?:\([^)]*\) *)?(\w+)"
+)
+_FUNCTIONS = ("def", "function", "func", "fn")
+_PREAMBLE = re.compile(r"\s*(?:import|from|#include|use|using)\s")
+_SHAPE = re.compile(r"\s*+(?:[\W\d_]*+[^\W\d_]++){2}")
+_DIGITS = re.compile(r"\d+")
+_WORD = re.compile(r"[^\W\d_]{5,}")
+_LETTER = re.compile(r"\w")
+_COMMENT = re.compile(r'\s*(?:#|//|/?\*|""")')
+# Measurements, versions, digests and an object's own attributes: nothing that a call would ask for.
+_NOT_WORTH_LISTING = re.compile(r"-?\d+\.\d.*|.*[0-9a-f]{41}.*|(?:self|this|cls)?\.\w.*|__\w+__")
+_SHORTEST_CUT = 16
+_FEWEST_ALIKE = 4
+# A long output earns more room, but less and less of it. These are shares of that room.
+_GROWTH = 0.35
+_LINES_SHARE, _NAMES_SHARE = 0.6, 0.4
+# Room of their own, in budgets: for the ends, failures, the function that was sought, and listed paths.
+_ENDS_ROOM, _TROUBLE_ROOM, _FUNCTION_ROOM, _PATHS_ROOM = 4, 6, 12, 6
+
+
+class Line(Struct, gc=False):
+    text: str
+    number: int | None
+    continues: bool = False  # a later piece of a very long line
+    fate: Literal["keep", "repeat", "cut"] = "keep"
+    listed: Sequence[str] = ()  # the names that stand for it, if it is cut
+
+
+class Interest(Struct, frozen=True):
+    """What the output was wanted for."""
+
+    task: set[str]  # the names that the user gave
+    step: set[str]  # those in the call, and in the model's words before it
+    question: str  # the call's arguments and the user's last words
+    numbers: set[int]  # those that the call gave alone, such as the line to open a file at
+    earlier: str | None  # what the same call returned last time
+
+
+def is_trouble(line: Line) -> bool:
+    return line.number is None and _TROUBLE.search(line.text) is not None
+
+
+def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, *, is_read: bool) -> None:
+    """Cut the least useful lines. The new names in them, which cost far less than their lines, stay in the mark."""
+    candidates = [line for line in lines if line.fate == "keep"]
+    size = sum(len(line.text) + 1 for line in candidates)
+    if size <= budget:
+        return
+    room = budget * (size / budget) ** _GROWTH
+    names = [names_in(line.text) if len(line.text) > 3 else [] for line in candidates]
+    scores = _scores(candidates, names, interest, is_read)
+
+    for line in candidates:
+        line.fate = "cut"
+    count = len(candidates)
+    # A heading says what this is, and a last line how it ended. A file's ends are lines like any other.
+    ends = [at % count for at in (0, -1, 1, -2) if candidates[at % count].number is None]
+    _keep(candidates, ends[:2], _ENDS_ROOM * budget)
+    _keep(candidates, ends[2:], budget / 2)
+    if is_read:
+        _keep(candidates, _sought_functions(candidates, interest), _FUNCTION_ROOM * budget)
+    else:
+        _keep(candidates, _failures(candidates), _TROUBLE_ROOM * budget)
+    best = sorted((at for at in range(count) if scores[at] >= 0), key=scores.__getitem__, reverse=True)
+    _keep(candidates, best, room * _LINES_SHARE)
+    _smooth(lines)
+    _list_names(candidates, names, scores, known, room * _NAMES_SHARE, _PATHS_ROOM * budget)
+
+
+def _smooth(lines: list[Line]) -> None:
+    """Neither a scrap between two cuts, nor a cut that is shorter than its mark."""
+    for is_kept, run in groupby(lines, lambda line: line.fate == "keep"):
+        passage = list(run)
+        if is_kept and len(passage) < len(lines) and not any(_LETTER.search(line.text) for line in passage):
+            for line in passage:
+                line.fate = "cut"
+    for is_kept, run in groupby(lines, lambda line: line.fate == "keep"):
+        passage = list(run)
+        if not is_kept and sum(len(line.text) + 1 for line in passage) < _SHORTEST_CUT:
+            for line in passage:
+                line.fate = "keep"
+
+
+def _keep(lines: list[Line], order: list[int], room: float) -> None:
+    for at in order:
+        if lines[at].fate == "cut":
+            if (room := room - len(lines[at].text) - 1) < 0:
+                return
+            lines[at].fate = "keep"
+
+
+def _failures(lines: list[Line]) -> list[int]:
+    """One of each kind, from both ends inwards; then the lines that led to them; then the others of each kind."""
+    troubles = [at for at, line in enumerate(lines) if is_trouble(line)]
+    # A bare "FAIL" is told from another by the line before it.
+    texts = {at: lines[at].text if len(lines[at].text) > 20 else lines[at - 1].text for at in troubles}
+    kinds = list({_DIGITS.sub("", texts[at]): at for at in reversed(troubles)}.values())
+    kinds = [at for pair in zip(kinds, reversed(kinds), strict=True) for at in pair][: len(kinds)]
+    return kinds + [at - back for back in (1, 2) for at in kinds if at >= back] + troubles[:10]
+
+
+def _sought_functions(lines: list[Line], interest: Interest) -> list[int]:
+    """The bodies of the functions that the model named as it asked to read: it is likely to edit them."""
+    sought: list[int] = []
+    indent: int | None = None
+    for at, line in enumerate(lines):
+        text = line.text.lstrip()
+        if indent is not None and text and len(line.text) - len(text) <= indent and text[0] not in ")}]":
+            indent = None
+        if indent is None and (found := _DEFINITION.match(line.text)) and found[2] in _FUNCTIONS:
+            if found[3] in interest.step and found[3] in interest.task:
+                indent = len(found[1])
+        if indent is not None:
+            sought.append(at)
+    return sought
+
+
+def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_read: bool) -> list[float]:
+    """What the task is about comes first, with its surroundings, then the two ends. Below zero is chatter."""
+    count, focus = len(lines), interest.task | interest.step
+    about = [with_parts(found) & focus if found else set() for found in names]
+    if not is_read and (asked := set(_WORD.findall(interest.question.lower()))):
+        for found, line in zip(about, lines, strict=True):
+            found.update(asked.intersection(_WORD.findall(line.text.lower())))
+    mentions = Counter(name for found in about for name in found)
+
+    scores = [0.5 / (1 + min(at, 2 * (count - 1 - at)) / 10) for at in range(count)]
+    at = 0
+    for shape, run in groupby(map(_shape, lines)):
+        length = sum(1 for _ in run)
+        if shape and length >= _FEWEST_ALIKE:
+            scores[at + 1 : at + length - 1] = [-1.0] * (length - 2)
+        at += length
+    for at, line in enumerate(lines):
+        if _PREAMBLE.match(line.text):
+            scores[at] = -1.0
+        elif line.number is not None and line.number in interest.numbers:
+            for near in range(max(0, at - 1), min(count, at + 6)):
+                scores[near] = max(scores[near], 6 * 0.9 ** abs(near - at))
+        elif about[at]:
+            # A name on every line says nothing about which of them matters.
+            weight = min(3.0, sum(2 / mentions[name] for name in sorted(about[at])))
+            weight += 2 * bool(_DEFINITION.match(line.text))
+            for near in range(max(0, at - 1), min(count, at + 6)) if weight > 0.5 else ():
+                scores[near] = max(scores[near], weight * 0.8 ** abs(near - at))
+    if is_read:
+        scores = [score / 3 if _COMMENT.match(line.text) else score for line, score in zip(lines, scores, strict=True)]
+    if interest.earlier is not None and not is_read:
+        earlier = set(interest.earlier.splitlines())
+        scores = [-1.0 if line.text in earlier else score + 1 for line, score in zip(lines, scores, strict=True)]
+    return scores
+
+
+def _shape(line: Line) -> str | None:
+    """How a line of a log begins. Code, records and lists of paths have no shape."""
+    if line.number is not None or line.continues or not (found := _SHAPE.match(line.text)):
+        return None
+    return _DIGITS.sub("", found[0]) if " " in found[0].strip() and '"' not in found[0] else None
+
+
+def _list_names(
+    lines: list[Line], names: list[list[str]], scores: list[float], known: set[str], room: float, paths_room: float
+) -> None:
+    """What lines are about (the name defined, the path listed) has room of its own. Other names compete."""
+    shown = with_parts(
+        [name for line, found in zip(lines, names, strict=True) if line.fate == "keep" for name in found]
+    )
+    wanted: list[tuple[float, int, int, str, bool]] = []
+    for at, line in enumerate(lines):
+        if line.fate != "cut":
+            continue
+        defined = _DEFINITION.match(line.text)
+        subject = defined[3] if defined else line.text.strip().partition(":")[0]
+        for place, name in enumerate([subject] if defined else names[at]):
+            if name not in known and name not in shown and not _NOT_WORTH_LISTING.fullmatch(name):
+                shown.add(name)
+                is_subject = name == subject and (defined is not None or "/" in name or is_path(name))
+                if is_subject or scores[at] >= 0 or not ("." in name or "/" in name):
+                    wanted.append((scores[at] - len(name) / 100, at, place, name, is_subject))
+    left = {False: room, True: paths_room}
+    chosen = []
+    for _, at, place, name, is_subject in sorted(wanted, key=lambda item: -item[0]):
+        left[is_subject] -= len(name) + 1
+        if left[is_subject] >= 0:
+            chosen.append((at, place, name))
+    for at, _, name in sorted(chosen):
+        lines[at].listed = [*lines[at].listed, name]

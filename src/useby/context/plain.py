@@ -1,0 +1,55 @@
+"""Requests as plain data that shares nothing mutable with the caller."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from useby.core.errors import ContractError
+
+Json = dict[str, Any]
+MAX_DEPTH = 200
+_LEAVES = frozenset({str, int, float, bool, type(None)})
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy in dicts and lists. An SDK's reply objects, which people append to a history, become what it sends."""
+    if type(value) in _LEAVES:
+        return value
+    if depth > MAX_DEPTH:
+        raise ContractError(f"The request is nested more than {MAX_DEPTH} deep, or holds itself.")
+    if isinstance(value, Mapping):
+        return {key: item if type(item) in _LEAVES else plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        unsent = getattr(value, "__api_exclude__", None)
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent)
+    return value
+
+
+def copier(value: Any) -> Callable[[], Any]:
+    """Makes fresh copies of plain data, many times faster than `plain`: its shape is looked at only once."""
+    if isinstance(value, list):
+        makers = [copier(item) for item in value]
+        if len(makers) == 1:
+            only = makers[0]
+            return lambda: [only()]
+        return lambda: [make() for make in makers]
+    if not isinstance(value, dict):
+        return lambda: value
+    nested = [(key, copier(item)) for key, item in value.items() if isinstance(item, dict | list)]
+
+    def copy() -> Json:
+        made = value.copy()
+        for key, make in nested:
+            made[key] = make()
+        return made
+
+    return copy if nested else value.copy
+
+
+def strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings(item)

@@ -1,0 +1,96 @@
+"""A request as the provider's cache sees it: sections of text, in order."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from useby.context.formats import TEXT_PARTS, Format, checked_message, parts_of, text_of, tool_name
+from useby.context.plain import Json, plain
+from useby.context.providers import chars_in
+from useby.context.volatile import is_note
+
+_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_LIFETIMES = {"1h": 3_600.0, "12h": 43_200.0, "24h": 86_400.0}
+_MODEL, _TOOLS, _SYSTEM, _SETTINGS, _MESSAGES = range(5)
+
+
+class Section(Struct, frozen=True, gc=False):
+    rank: int
+    name: str
+    text: str
+    chars: int
+
+
+class Prompt(Struct, frozen=True):
+    head: list[Section]
+    messages: list[Section]
+    head_lines: frozenset[str]
+    message_keys: frozenset[int]
+    chars: int
+    has_reply: bool
+    lifetime: float  # the longest that the request asked for, or zero
+    is_cacheable: bool
+
+
+def prompt_of(format: Format, request: Mapping[str, Any]) -> Prompt:
+    marks: list[Any] = [request.get("cache_control"), request.get("prompt_cache_options")]
+    rest = {key: plain(value) for key, value in request.items() if key != format.history_key}
+    head = [Section(_MODEL, "model", str(request.get("model")), 0)]
+    for tool in parts_of(rest, "tools"):
+        marks += [tool.pop(key) for key in _MARKS if key in tool]
+        text = _json(tool)
+        head.append(Section(_TOOLS, f"tools[{tool_name(tool)}]", text, len(text)))
+    if format.system_key and rest.get(format.system_key):
+        text = _text({"content": rest[format.system_key]}, marks)
+        head.append(Section(_SYSTEM, "system", text, len(text)))
+
+    messages: list[Section] = []
+    names = ("tool_choice", "thinking") if format.name == "anthropic" else ()
+    if settings := {name: rest[name] for name in names if rest.get(name)}:
+        messages.append(Section(_SETTINGS, "settings", _json(settings), 0))
+    history = [checked_message(plain(item), at) for at, item in enumerate(format.history(request))]
+    if history and is_note(text_of(history[-1])):
+        history.pop()
+    is_leading = True
+    for at, message in enumerate(history):
+        is_leading = is_leading and format.side(message) == "system"
+        if is_leading:
+            text = _text({"content": message.get("content")}, marks)
+            head.append(Section(_SYSTEM, "system", text, len(text)))
+        else:
+            messages.append(Section(_MESSAGES, f"{format.history_key}[{at}]", _text(message, marks), chars_in(message)))
+
+    asked = [mark.get("ttl") for mark in marks if isinstance(mark, Mapping)] + [request.get("prompt_cache_retention")]
+    return Prompt(
+        head=head,
+        messages=messages,
+        head_lines=frozenset(line for section in head[1:] for line in section.text.split("\n")),
+        message_keys=frozenset(hash(section.text) for section in messages if section.rank == _MESSAGES),
+        chars=sum(section.chars for section in (*head, *messages)),
+        has_reply=any(format.side(message) == "assistant" for message in history),
+        lifetime=max(_LIFETIMES.get(str(ttl), 0.0) for ttl in asked),
+        is_cacheable=format.name != "anthropic" or any(marks),
+    )
+
+
+def _text(holder: Json, marks: list[Any]) -> str:
+    """The same for a string and for one text part, and wherever the breakpoints are, which it adds to `marks`."""
+    marks += [holder.pop(key) for key in _MARKS if key in holder]
+    if holder.get("type") in TEXT_PARTS:
+        return "" if is_note(text := str(holder.get("text"))) else text
+    pieces = [f"{holder.pop('role')}:"] if "role" in holder else []
+    for key in ("content", "output"):
+        if isinstance(holder.get(key), str):
+            pieces.append(holder.pop(key))
+        elif isinstance(holder.get(key), list):
+            pieces += [_text(part, marks) for part in parts_of(holder, key)]
+            del holder[key]
+    if others := {key: holder[key] for key in sorted(holder) if holder[key] is not None}:
+        pieces.append(_json(others))
+    return " ".join(filter(None, pieces))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

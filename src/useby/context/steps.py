@@ -1,0 +1,82 @@
+"""The pieces of a history: messages as they are now shown, and the steps that they form."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from useby.context.formats import Side, ToolCall
+from useby.context.names import is_path, path_argument
+from useby.context.plain import Json, strings
+
+_WRITES = re.compile(r"(?i)write|edit|replace|insert|create|patch|append|delete|remove|update|save")
+_READS = re.compile(r"(?i)read|view|open|cat|get|show")
+_SHELL_READ = re.compile(r"(?:cat|head|tail|nl|sed -n) [^|>;&]*")
+_SHELL_WRITE = re.compile(r"(?:>>?|\btee(?: -a)?|\bsed -i [^|;&]*) *([\w./-]+)")
+_PATCHED = re.compile(r"\*\*\* (?:Update|Delete) File: (\S+)")
+_FAILED = re.compile(r"(?i)\b(?:error|failed|no replacement|not found|denied)\b")
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One message."""
+
+    index: int
+    side: Side
+    original: Json
+    shown: Json
+    copy: Callable[[], Json]
+    chars: int
+    marks: int
+    names: set[str] = field(default_factory=set)
+    is_gone: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Output:
+    """One tool result, which is the `place`th of its message."""
+
+    entry: Entry
+    place: int
+    call: ToolCall | None
+    reference: str
+    chars: int
+    is_evicted: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One reply of the model and the results of its calls. They stay or leave together."""
+
+    entries: list[Entry] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    subjects: set[str] = field(default_factory=set)  # the paths and ids that its calls name
+    # It holds something else too, such as the user's words or a provider's own tool, so only its outputs can leave.
+    is_fixed: bool = False
+    is_evicted: bool = False
+
+
+def file_read_by(call: ToolCall) -> str | None:
+    command = command_of(call)
+    if (path := path_argument(call.arguments)) is not None:
+        action = command if command.isidentifier() else call.name
+        return path if _READS.search(action) and not _WRITES.search(action) else None
+    last = command.rpartition("&& ")[2].strip()
+    path = last.rpartition(" ")[2]
+    return path if _SHELL_READ.fullmatch(last) and is_path(path) else None
+
+
+def files_written_by(call: ToolCall, result: str) -> list[str]:
+    if _FAILED.search(result.strip()[:80]):
+        return []
+    command = command_of(call)
+    if (path := path_argument(call.arguments)) is not None:
+        return [path] if _WRITES.search(command if command.isidentifier() else call.name) else []
+    patched = [path for value in strings(call.arguments) for path in _PATCHED.findall(value)]
+    return patched + [path for path in _SHELL_WRITE.findall(command[:2000]) if is_path(path)]
+
+
+def command_of(call: ToolCall) -> str:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    command = arguments.get("command") or arguments.get("cmd")
+    return " ".join(strings(command))
