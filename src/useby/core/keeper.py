@@ -39,6 +39,8 @@ class Keeper:
         self._after_fork.append(chore)
 
     def start(self) -> None:
+        if self.is_running:  # a last chore that fails gets here, while `finish` holds the lock and waits for it
+            return
         with self._lock:
             if self.is_running:
                 return
@@ -58,6 +60,7 @@ class Keeper:
         with self._lock:
             thread, self._thread = self._thread, None
             self._stopped.set()
+            self.is_running = True
             if thread is None:
                 self._do(self._last_chores)
             elif thread is not threading.current_thread():
