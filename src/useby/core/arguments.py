@@ -3,6 +3,7 @@
 import inspect
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
@@ -79,6 +80,17 @@ class Arguments:
         if contract.question and isinstance(question := bound.get(contract.question), str):
             bound = bound | {contract.question: normalise_question(question, contract.fold_case)}
         return bound
+
+    def encoded_defaults(self) -> dict[str, bytes]:
+        """A default is captured like a closure's value: callers that leave it out depend on it."""
+        contract, encoded = self._contract, {}
+        for p in self._parameters:
+            if p.default is not p.empty and p.name not in contract.ignore:
+                with suppress(Exception):  # a call that uses it will say what is wrong
+                    encoded[p.name] = canonical(
+                        contract.key[p.name](p.default) if p.name in contract.key else p.default
+                    )
+        return encoded
 
     def encode(self, bound: dict[str, Any], admit: Callable[[type], None]) -> bytes:
         keyed = self.for_key(bound)

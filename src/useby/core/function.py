@@ -78,6 +78,7 @@ class Function:
             if value is not None and part not in self._asked
         }
         self._fixed["contract"] = self._terms()
+        self._defaults = self.arguments.encoded_defaults()
         self._version: Version | None = None
         self._asked_versions: tuple[dict[str, str], Version, Version] | None = None
         self._fingerprint: Fingerprint | None = None
@@ -128,7 +129,8 @@ class Function:
 
     def identity_from(self, fingerprint: Fingerprint) -> str:
         standing_in = sorted(item for item in self._fixed.items() if item[0].startswith("versions"))
-        return digest(canonical([self.label, fingerprint.captures, standing_in if fingerprint.objects else []]))
+        captured = [fingerprint.captures, self._defaults]
+        return digest(canonical([self.label, captured, standing_in if fingerprint.objects else []]))
 
     def _read_version(self) -> Version:
         fingerprint = Fingerprint(self.body, tokens=self.contract.versions is None)
