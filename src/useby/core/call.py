@@ -99,13 +99,13 @@ class Call:
         function, table = self.function, self.engine.slots.table
         version = function.version()
         alias = self.alias or (alias_of(self.args, self.kwargs) if function.arguments.are_whole else None)
-        place: Place = (version.digest, self.lane.whole, alias)
+        place: Place = (version.local, self.lane.whole, alias)
         if (slot := table.get(place)) is not None:
             self.version, self.key, self.arguments = version, slot.key, slot.arguments
         else:
             self.derive_key(version)
             if alias is None:
-                slot = table.get(place := (version.digest, self.lane.whole, self.key))
+                slot = table.get(place := (version.local, self.lane.whole, self.key))
         self.place, self.slot = place, slot
 
     def derive_key(self, version: "Version") -> None:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 
 _VERSIONED = ("model", "prompt", "tools", "params", "corpus")
 _TERMS = ("kind", "volatility", "ttl", "window", "reads", "ignore", "shared", "question", "fold_case")
+_numbers = count()
 
 
 class Version(Struct, frozen=True, gc=False):
     identity: str  # the name and captured values: which definition this is
     digest: str  # that, the code, the contract's terms and the declared versions
     parts: bytes  # a short hash of each, for `explain`
+    local: str  # the digest, for one `Function`: an equal one may decode to other classes
 
 
 def default_name(body: Callable[..., Any]) -> str:
@@ -78,6 +81,7 @@ class Function:
             if value is not None and part not in self._asked
         }
         self._fixed["contract"] = self._terms()
+        self._number = next(_numbers)
         self._defaults = self.arguments.encoded_defaults()
         self._version: Version | None = None
         self._asked_versions: tuple[dict[str, str], Version, Version] | None = None
@@ -136,7 +140,7 @@ class Function:
         fingerprint = Fingerprint(self.body, tokens=self.contract.versions is None)
         identity = self.identity_from(fingerprint)
         parts = self._fixed | {"code": fingerprint.code, "captured values": identity}
-        previous, version = self._version, _version(identity, parts)
+        previous, version = self._version, self._make_version(identity, parts)
         # In this order, a thread that sees the new watches also sees the new version.
         self._parts, self._fingerprint, self._version = parts, fingerprint, version
         self._watched_globals = fingerprint.watched_globals
@@ -151,8 +155,13 @@ class Function:
         parts = {part: self._hash(part, ask()) for part, ask in self._asked.items()}
         last = self._asked_versions
         if last is None or last[1] is not fixed or last[0] != parts:
-            last = self._asked_versions = (parts, fixed, _version(fixed.identity, self._parts | parts))
+            last = self._asked_versions = (parts, fixed, self._make_version(fixed.identity, self._parts | parts))
         return last[2]
+
+    def _make_version(self, identity: str, parts: dict[str, str]) -> Version:
+        whole = digest(canonical(parts))
+        short = canonical({part: h[:8] for part, h in parts.items()})
+        return Version(identity, whole, short, f"{whole}{self._number}")
 
     def _hash(self, part: str, value: object) -> str:
         if part == "tools" and isinstance(value, list | tuple):
@@ -175,10 +184,6 @@ class Function:
 
 def _code_of(function: object) -> str:
     return Fingerprint(function, tokens=False).own_code
-
-
-def _version(identity: str, parts: dict[str, str]) -> Version:
-    return Version(identity, digest(canonical(parts)), canonical({part: h[:8] for part, h in parts.items()}))
 
 
 def _describe_tool(tool: Callable[..., Any]) -> list[object]:

@@ -32,7 +32,7 @@ def make_shortcut(function: Function) -> Shortcut:
             alias = dumps((args, kwargs), 2)
         except ValueError:
             return Call(function, context, args, kwargs)
-        slot = find(place := (get_version().digest, context.lanes[sharing].whole, alias))
+        slot = find(place := (get_version().local, context.lanes[sharing].whole, alias))
         if slot is None:
             call = Call(function, context, args, kwargs)
             if (mark := hash(place)) in hit_once or engine.store.signal is None:
