@@ -11,6 +11,7 @@ from useby.core.freshness import SERVE, judge
 from useby.core.function import Function
 from useby.core.lookup import count_hit
 from useby.core.scope import current
+from useby.core.slots import ALIAS_FORMAT
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -29,7 +30,7 @@ def make_shortcut(function: Function) -> Shortcut:
         if not context.is_plain:
             return Call(function, context, args, kwargs)
         try:
-            alias = dumps((args, kwargs), 2)
+            alias = dumps((args, kwargs), ALIAS_FORMAT)
         except ValueError:
             return Call(function, context, args, kwargs)
         slot = find(place := (get_version().local, context.lanes[sharing].whole, alias))

@@ -18,6 +18,8 @@ _SLOT_BYTES = 1_800
 _MOST_NOTED = 50_000
 _DECODED_GROWTH = 8  # Python objects take about this many times their encoded size
 
+# Earlier formats have no references, so they unroll a circular argument until memory runs out.
+ALIAS_FORMAT = 4
 # marshal writes these exactly, and writes any buffer, such as an array, as if it were bytes.
 _ALIASED = frozenset({str, int, float, bool, type(None), list, dict, tuple})
 
@@ -104,7 +106,7 @@ class Slots:
 def alias_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:
     """A cheap name for these arguments, spelled this way. It never leaves the process, and is never loaded."""
     try:
-        return marshal.dumps((args, kwargs), 2)
+        return marshal.dumps((args, kwargs), ALIAS_FORMAT)
     except ValueError:
         return None
 
