@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import product
 from math import prod
@@ -32,6 +32,10 @@ def clean_tag(tag: object) -> str:
     return tag if type(tag) is str else str.__str__(tag)
 
 
+def _is_several(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray | Mapping | Enum)
+
+
 class Template:
     """A format string over the arguments. A list in a field gives one tag for each of its items."""
 
@@ -55,7 +59,7 @@ class Template:
                 if type(value) is str and not spec and not conversion:
                     pieces.append([literal + value])
                 else:
-                    items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+                    items = value if _is_several(value) else [value]
                     pieces.append([literal + self._text(item, spec or "", conversion) for item in items])
             except (LookupError, AttributeError, TypeError, ValueError) as error:
                 raise ContractError(f"{self._where} cannot be filled in: {error!r}.") from error
@@ -69,6 +73,8 @@ class Template:
         if isinstance(value, Enum):
             value = value.value
         cls: Any = type(value)
+        if isinstance(value, Iterator):
+            raise ContractError(f"{self._where}: a {cls.__name__} can be read only once. Pass a list.")
         if isinstance(value, dict) or (cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__):
             raise ContractError(f"{self._where}: a {cls.__name__} has no stable text. Name one of its fields.")
         return format(_FORMATTER.convert_field(value, conversion), spec)
