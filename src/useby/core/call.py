@@ -1,5 +1,6 @@
 """One call: its key, and the reports that its outcome makes to its caller, the statistics and the hooks."""
 
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from time import perf_counter
@@ -144,7 +145,8 @@ class Call:
             tags += reads.render(self.bound, tenant)
             if reads.names_tenant and tenant is not None:
                 # An action that has lost its tenant then invalidates every tenant's entry, not nobody's.
-                tags += reads.render(self.bound, None)
+                with suppress(Exception):  # tags that need a tenant make such an action raise
+                    tags += reads.render(self.bound, None)
         return tags
 
     def is_on_loop(self) -> bool:
