@@ -154,7 +154,7 @@ def with_freshness(context: Context, freshness: str | None) -> Context:
     if freshness is None:
         return context
     wanted: Freshness = one_of(freshness, get_args(Freshness), "The freshness")
-    if freshness_of(context) == "strict":
+    if wanted != "strict" and freshness_of(context) == "strict":
         return context
     return replace(context, freshness=wanted, lender=None, is_plain=context.is_plain and wanted != "strict")
 
