@@ -139,6 +139,8 @@ async def _recheck(
         usd=entry.usd,
         now=now,
     )
+    if now >= renewed.expires_at:
+        return Verdict("run", "input expired", "something that it read is unchanged, but past its end")
     # Calls that overlapped still do, even if this time one was a hit that ended before the next began.
     waves = {(each.name, each.arguments): each.wave for each in entry.inputs}
     inputs = [replace(each, wave=waves.get((each.name, each.arguments), each.wave)) for each in renewed.inputs]
