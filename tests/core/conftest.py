@@ -52,3 +52,9 @@ def waiters(monkeypatch):
 
         monkeypatch.setattr(driver, "sleep", sleep)
     return seen
+
+
+@pytest.fixture(params=["memory://", "sqlite:///small"])
+def small_url(request):
+    """Each store that keeps its own size limit, at 1 MB."""
+    return f"{request.param}?max_bytes=1MB"
