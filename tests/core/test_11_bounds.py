@@ -1,6 +1,13 @@
 """Promise 11: everything is bounded."""
 
+import functools
+import gc
+from pathlib import Path
+
 import pytest
+from faults import shorten
+from shop import Shop
+from ways import both, until
 
 import useby
 
@@ -16,3 +23,89 @@ def test_circular_and_endlessly_shared_arguments_are_refused_and_not_unrolled(ca
         for call in (echo, echo.result):
             with pytest.raises(useby.ContractError, match="nested more than 64"):
                 call(tree)
+
+
+def test_a_size_limit_holds_and_an_oversized_value_passes_through(small_url):
+    with useby.Cache(small_url) as cache:
+        page = cache.tool(volatility="days-fresh", ttl="7d", name="page", reads="page:{number}")(
+            lambda number, size=1000: "x" * size
+        )
+        for number in range(5000):
+            page(number)
+        assert [(len(r.data), r.source) for r in (page.result(0, 5_000_000) for _ in range(2))] == [
+            (5_000_000, "live")
+        ] * 2
+        assert (page.result(4999).source, page.result(0).source) == ("cached", "live")
+        for batch in range(10):
+            cache.invalidate(*(f"other:{batch}:{number}" for number in range(3000)))
+        assert cache.stats()["store"]["bytes"] <= 1_000_000
+    assert sum(path.stat().st_size for path in Path().rglob("*") if path.is_file()) <= 1_000_000
+
+
+def test_a_value_over_16_mib_passes_through_uncached(cache):
+    page = cache.tool(volatility="static", name="page")(lambda: bytes(16 * 2**20 + 1))
+    for _ in range(2):
+        result = page.result()
+        assert len(result.data) > 16 * 2**20
+        assert "larger than 16 MiB" in result.reason
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (x,), lambda x: {"k": x}], ids=["list", "tuple", "dict"])
+def test_arguments_may_nest_64_deep(cache, wrap):
+    one = cache.tool(volatility="static", name="one")(lambda tree: 1)
+
+    def nested(depth):
+        return functools.reduce(lambda tree, _: wrap(tree), range(depth), 0)
+
+    assert [one.result(nested(64)).source for _ in range(2)] == ["live", "cached"]
+    for depth in (65, 5000):
+        with pytest.raises(useby.ContractError, match="nested more than 64"):
+            one(nested(depth))
+
+
+def test_a_circular_value_passes_through_uncached(cache):
+    circular = []
+    circular += [circular, circular]
+    result = cache.tool(volatility="static", name="tree")(lambda: circular).result()
+    assert result.data is circular
+    assert "nested more than 64" in result.reason
+
+
+@both
+async def test_entries_that_are_never_read_are_reclaimed_and_pointed_out(way, small_url, clock, monkeypatch):
+    shorten(monkeypatch.setattr, TICK_SECONDS=0.005, SWEEP_SECONDS=0.01)
+    with useby.Cache(small_url.partition("?")[0], clock=clock) as cache:
+        shop = Shop(cache, way)
+        for number in range(2000):
+            await shop.stock(number)
+        [advice] = cache.stats()["advice"]
+        assert "stock stored 2,000 values and never hit" in advice
+        clock.advance("1h")
+        await shop.stock("A")
+        await until(lambda: cache.stats()["store"]["entries"] == 1)
+
+
+def test_statistics_keep_a_bounded_number_of_functions(cache, monkeypatch):
+    monkeypatch.setattr("useby.core.stats.MAX_FUNCTIONS", 5)
+    for number in range(20):
+        cache.tool(volatility="static", name=f"tool{number}")(lambda: 1)()
+    stats = cache.stats()
+    assert (len(stats["functions"]), stats["total"]["calls"]) == (6, 20)
+
+
+def test_closures_made_per_request_are_let_go(cache, monkeypatch):
+    import weakref
+
+    class Request:
+        pass
+
+    def handle(request):
+        return cache.tool(volatility="real-time", name="per_request")(lambda: bool(request))()
+
+    first = Request()
+    handle(first)
+    first = weakref.ref(first)
+    for _ in range(1100):
+        handle(Request())
+    gc.collect()
+    assert first() is None

@@ -124,6 +124,7 @@ class MemoryStore(Store):
             while len(self._tags) * _TAG_BYTES > self._max_bytes // 4:
                 # Entries older than a forgotten invalidation can no longer be cleared of it.
                 self._floor = max(self._floor, self._tags.popitem(last=False)[1])
+            self._make_room()
 
     def hold(self, owner: str, tags: Sequence[str], seconds: float) -> None:
         with self._lock:
@@ -242,11 +243,14 @@ class MemoryStore(Store):
         self._bytes += size
         heappush(self._deadlines, (record.keep_until, key))
         self._remove_expired(record.now, 16)
-        while self._bytes + len(self._tags) * _TAG_BYTES > self._max_bytes and self._rows:
-            self._remove(next(iter(self._rows)))
+        self._make_room()
         if len(self._deadlines) > 2 * len(self._rows) + 1000:
             self._deadlines = [(row.record.keep_until, key) for key, row in self._rows.items()]
             heapify(self._deadlines)
+
+    def _make_room(self) -> None:
+        while self._bytes + len(self._tags) * _TAG_BYTES > self._max_bytes and self._rows:
+            self._remove(next(iter(self._rows)))
 
     def _remove(self, key: str) -> None:
         if (row := self._rows.pop(key, None)) is None:

@@ -1,5 +1,6 @@
 """The store protocol, in SQL."""
 
+import math
 import os
 import time
 from collections import defaultdict
@@ -180,6 +181,8 @@ class SQLiteStore(Store):
 
     def _invalidate(self, db: apsw.Connection, tags: Sequence[str], owner: str | None) -> None:
         held = _select(db, "DELETE FROM holds WHERE owner = ? RETURNING tags", (owner,)) if owner else []
+        # Each tag is in the table and in its index, on pages that may be half empty.
+        self._bounds.make_room(db, sum(4 * (len(tag) + 16) for tag in tags), -math.inf)
         stamp = _tick(db)
         db.execute(
             "INSERT INTO tags SELECT value, ?2 FROM json_each(?1) WHERE true ON CONFLICT DO UPDATE SET stamp = ?2",
