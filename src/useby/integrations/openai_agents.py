@@ -1,0 +1,113 @@
+"""OpenAI Agents: tools that are called as the contract says."""
+
+import copy
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from useby.core.errors import Error, StaleRead, missing_extra
+from useby.core.result import Result
+from useby.integrations.failure import SourceFailed
+from useby.integrations.tools import Json, Tool, is_decorated, offering_freshness
+
+try:
+    from agents import FunctionTool, ItemHelpers, ToolOutputText
+    from agents.function_schema import function_schema
+    from agents.strict_schema import ensure_strict_json_schema
+    from agents.tool_context import ToolContext
+except ImportError as error:
+    raise missing_extra("openai-agents", error) from error
+
+if TYPE_CHECKING:
+    from useby.cache import Cache
+
+T = TypeVar("T")
+
+
+def wrap_tools(tools: Iterable[T], cache: "Cache", *, key: Callable[[Any], object] | None = None) -> list[T]:
+    """Copies of the tools, for `Agent(tools=...)`. Hosted tools are left as they are.
+
+    `key(context)` says what results depend on, for tools that take their run's context.
+    """
+    return [_wrap(tool, cache, key) if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+
+def _wrap(original: FunctionTool, cache: "Cache", key: Callable[[Any], object] | None) -> Any:
+    code = getattr(original, "__wrapped__", None)
+    if is_decorated(code):
+        return original
+    wrapped = copy.copy(original)
+    wrapped.on_invoke_tool = invoker = _Invoker(original, code, cache, key)
+    if invoker.tool.is_read:
+        schema = offering_freshness(copy.deepcopy(original.params_json_schema))
+        wrapped.params_json_schema = ensure_strict_json_schema(schema) if original.strict_json_schema else schema
+    return wrapped
+
+
+class _Invoker:
+    def __init__(self, original: FunctionTool, code: Any, cache: "Cache", key: Callable[[Any], object] | None) -> None:
+        self._original, self._key = original, key or (lambda context: context)
+        self._takes_context = (
+            not inspect.isroutine(code) or function_schema(code, strict_json_schema=False).takes_context
+        )
+        self.tool = Tool(
+            cache,
+            original.name,
+            original.params_json_schema,
+            described_as=["openai-agents", original.description, original.qualified_name],
+            code=code or original.on_invoke_tool,
+            run_alone=None if self._takes_context else self._run_alone,
+        )
+
+    async def __call__(self, context: ToolContext[Any], text: str) -> Any:
+        try:
+            arguments = json.loads(text or "{}")
+        except ValueError:
+            arguments = None
+        if not isinstance(arguments, dict):  # the tool tells the model what is wrong
+            return await self._original.on_invoke_tool(context, text)
+        try:
+            result = await self.tool.acall(
+                arguments,
+                lambda given: self._run(context, given),
+                [self._key(context.context)] if self._takes_context else None,
+            )
+        except SourceFailed as failure:
+            return failure.reply
+        except StaleRead as stale:
+            return str(stale)
+        return self._labelled(result)
+
+    async def _run(self, context: ToolContext[Any], arguments: Json) -> Any:
+        """The SDK turns an exception into an ordinary string, which must not be taken for a value."""
+        failures: list[BaseException] = []
+        invoke: Any = self._original.on_invoke_tool
+        if report := getattr(invoke, "_on_handled_error", None):
+            invoke = copy.copy(invoke)
+
+            def note(tool: FunctionTool, error: Exception, *rest: Any) -> None:
+                failures.append(error)
+                report(tool, error, *rest)
+
+            invoke._on_handled_error = note
+        output = await invoke(context, json.dumps(arguments))
+        if failures:
+            if isinstance(failures[0], Error) and not isinstance(failures[0], StaleRead):
+                raise failures[0]
+            raise SourceFailed.carrying(output)
+        return output
+
+    async def _run_alone(self, arguments: Json) -> Any:
+        context: ToolContext[None] = ToolContext(
+            None, tool_name=self.tool.name, tool_call_id="useby", tool_arguments=json.dumps(arguments)
+        )
+        return await self._run(context, arguments)
+
+    def _labelled(self, result: Result[Any]) -> Any:
+        output = result.data
+        if not self.tool.is_read or self._original.output_json_schema is not None:
+            return output
+        if isinstance(shown := ItemHelpers._convert_tool_output(output), str):
+            return f"{shown}\n{result.label()}"
+        return [*(output if isinstance(output, list | tuple) else [output]), ToolOutputText(text=result.label())]

@@ -1,0 +1,147 @@
+"""Pydantic AI: a toolset that calls another's tools as the contract says."""
+
+import json
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from useby.core.codec import canonical
+from useby.core.decorate import FRESHNESS_ARGUMENT
+from useby.core.errors import StaleRead, missing_extra
+from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_freshness
+
+try:
+    from pydantic_ai import FunctionToolset, ModelRetry, RunContext, ToolReturn, ToolReturnPart, WrapperToolset
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+except ImportError as error:
+    raise missing_extra("pydantic-ai", error) from error
+
+if TYPE_CHECKING:
+    from useby.cache import Cache
+
+
+@dataclass(kw_only=True)
+class _Offered(ToolsetTool[Any]):
+    original: ToolsetTool[Any]
+
+
+@dataclass
+class CachedToolset(WrapperToolset[Any]):
+    """For `Agent(toolsets=[CachedToolset(toolset, cache)])`.
+
+    `key(deps)` says what results depend on, for tools that take their run's context.
+    """
+
+    cache: "Cache"
+    _: KW_ONLY
+    key: Callable[[Any], object] | None = None
+    _memo: Memo = field(default_factory=Memo, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        # Known from the start, so that answers that used them are served before the agent's first run.
+        if isinstance(self.wrapped, FunctionToolset):
+            for name, source in self.wrapped.tools.items():
+                if not is_decorated(source.function):
+                    self._tool(name, source, source.tool_def)
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await super().get_tools(ctx)
+        return {name: _offered(tool) if self._is_cached(name) else tool for name, tool in tools.items()}
+
+    def _is_cached(self, name: str) -> bool:
+        source = _source(self.wrapped, name)
+        return ("tool", name) in self.cache.contract_file and not (source and is_decorated(source.function))
+
+    async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
+        tool = tool.original if isinstance(tool, _Offered) else tool
+        source = _source(self.wrapped, name)
+        run = partial(self.wrapped.call_tool, name, ctx=ctx, tool=tool)
+        if source is not None and is_decorated(source.function):
+            return await run(tool_args)
+        ours = self._tool(name, source, tool.tool_def if source is None else source.tool_def)
+        context = (
+            None if source is not None and not source.takes_ctx else [self.key(ctx.deps) if self.key else ctx.deps]
+        )
+        try:
+            result = await ours.acall(tool_args, run, context)
+        except StaleRead as stale:
+            raise ModelRetry(str(stale)) from stale
+        return _labelled(result.data, result.label()) if ours.is_read else result.data
+
+    def _tool(self, name: str, source: Any, definition: Any) -> Tool:
+        schema, described_as = definition.parameters_json_schema, ["pydantic-ai", definition.description]
+        # Calling the function alone would skip any toolset that is wrapped around its own.
+        is_alone = type(self.wrapped) is FunctionToolset and source is not None and not source.takes_ctx
+        make = partial(
+            Tool,
+            self.cache,
+            name,
+            schema,
+            described_as=described_as,
+            code=self.wrapped if source is None else source.function,
+            run_alone=(lambda arguments: source.function_schema.call(arguments, None)) if is_alone else None,
+        )
+        if source is None:
+            return self._memo.get(self.wrapped, (name, canonical([schema, described_as])), make)
+        return self._memo.get(source, name, make)
+
+
+def _source(toolset: AbstractToolset[Any], name: str) -> Any:
+    """The function tool behind a name, if there is exactly one."""
+    found: list[Any] = []
+    toolset.apply(lambda leaf: found.append(leaf.tools.get(name)) if isinstance(leaf, FunctionToolset) else None)
+    found = [each for each in found if each is not None]
+    return found[0] if len(found) == 1 else None
+
+
+def _offered(tool: ToolsetTool[Any]) -> _Offered:
+    check = tool.args_validator_func
+    return _Offered(
+        toolset=tool.toolset,
+        tool_def=replace(
+            tool.tool_def, parameters_json_schema=offering_freshness(tool.tool_def.parameters_json_schema)
+        ),
+        max_retries=tool.max_retries,
+        args_validator=_Validator(tool.args_validator),
+        args_validator_func=check and (lambda ctx, /, **arguments: check(ctx, **_own(arguments))),
+        original=tool,
+    )
+
+
+def _own(arguments: Json) -> Json:
+    return {name: value for name, value in arguments.items() if name != FRESHNESS_ARGUMENT}
+
+
+class _Validator:
+    """Takes `useby_freshness` around the tool's own validator, which would refuse it."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def validate_json(self, input: Any, **options: Any) -> Any:
+        try:
+            arguments = json.loads(input)
+        except ValueError:
+            arguments = None
+        if not isinstance(arguments, dict) or FRESHNESS_ARGUMENT not in arguments:
+            return self._inner.validate_json(input, **options)
+        return _with_freshness(self._inner.validate_json(json.dumps(_own(arguments)), **options), arguments)
+
+    def validate_python(self, input: Any, **options: Any) -> Any:
+        if not isinstance(input, dict) or FRESHNESS_ARGUMENT not in input:
+            return self._inner.validate_python(input, **options)
+        return _with_freshness(self._inner.validate_python(_own(input), **options), input)
+
+
+def _with_freshness(validated: Json, given: Json) -> Json:
+    return validated | {FRESHNESS_ARGUMENT: given[FRESHNESS_ARGUMENT]}
+
+
+def _labelled(value: Any, label: str) -> Any:
+    if isinstance(value, ToolReturn):
+        return replace(value, return_value=_labelled(value.return_value, label))
+    part = ToolReturnPart("", value)
+    if part.files:
+        return [*(value if isinstance(value, list) else [value]), label]
+    return f"{part.model_response_str()}\n{label}"

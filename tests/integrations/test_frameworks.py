@@ -1,0 +1,375 @@
+"""Each framework's real agent loop, driven by the stand-in model through a wrapped client."""
+
+import asyncio
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import agents
+import httpx2
+import openai
+import pydantic_ai
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain.tools import ToolRuntime
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool as langchain_tool
+from langchain_openai import ChatOpenAI
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+import useby
+from useby.integrations.langchain import CacheMiddleware
+from useby.integrations.llm import wrap
+from useby.integrations.openai_agents import wrap_tools
+from useby.integrations.pydantic_ai import CachedToolset
+from useby.testing.model_server import ModelServer, ToolCall, calling, tool_results
+
+TLS = httpx2.create_ssl_context()
+CONTRACT = """
+[tools.list_folder]
+volatility = "{listing}"
+reads = "folder:{{folder}}"
+
+[tools.flaky]
+volatility = "static"
+
+[tools.balance]
+volatility = "static"
+
+[actions.create_file]
+writes = "folder:{{folder}}"
+
+[actions.empty_folder]
+writes = "folder:{{folder}}"
+requires_fresh = "folder:{{folder}}"
+"""
+ran = []
+
+
+@dataclass
+class Listing:
+    names: list[str]
+
+
+def list_folder(folder: str = "box") -> Listing:
+    """List a folder."""
+    ran.append("list")
+    return Listing(sorted(path.name for path in Path(folder).iterdir()))
+
+
+def create_file(folder: str, name: str) -> str:
+    """Create a file."""
+    ran.append("create")
+    Path(folder, name).touch()
+    return "created"
+
+
+def empty_folder(folder: str) -> str:
+    """Remove every file."""
+    ran.append("empty")
+    return "emptied"
+
+
+async def add_to_basket(item: str) -> str:
+    """Add an item."""
+    ran.append("add")
+    return "added"
+
+
+TOOLS = [list_folder, create_file, empty_folder, add_to_basket]
+LIST, CREATE = ToolCall("list_folder", {"folder": "box"}), ToolCall("create_file", {"folder": "box", "name": "new"})
+
+
+def client_for(server):
+    return openai.AsyncOpenAI(base_url=server.openai_url, api_key="x", http_client=httpx2.AsyncClient(verify=TLS))
+
+
+class LangChain:
+    Context = ToolRuntime
+
+    def __init__(self, server, cache, functions, **options):
+        self.tools = [langchain_tool(function) for function in functions]
+        self.model = ChatOpenAI(
+            model="m",
+            base_url=server.openai_url,
+            api_key="x",
+            http_client=httpx2.Client(verify=TLS),
+            http_async_client=httpx2.AsyncClient(verify=TLS),
+        )
+        self.client = self.model.root_async_client
+        self.agent = create_agent(self.model, self.tools, middleware=[CacheMiddleware(cache, self.tools, **options)])
+
+    async def run(self, context=None):
+        return (await self.agent.ainvoke({"messages": "go"}, context=context))["messages"][-1].content
+
+    @staticmethod
+    def user_of(runtime):
+        return runtime.context
+
+    @staticmethod
+    def failure():
+        from langchain_core.tools import ToolException
+
+        return ToolException("down")
+
+
+class OpenAIAgents:
+    Context = agents.RunContextWrapper
+
+    def __init__(self, server, cache, functions, **options):
+        self.client = client_for(server)
+        tools = wrap_tools([agents.function_tool(function) for function in functions], cache, **options)
+        self.agent = agents.Agent("a", model=agents.OpenAIResponsesModel("m", self.client), tools=tools)
+
+    async def run(self, context=None):
+        return (await agents.Runner.run(self.agent, "go", context=context)).final_output
+
+    @staticmethod
+    def user_of(wrapper):
+        return wrapper.context
+
+    @staticmethod
+    def failure():
+        return OSError("down")
+
+
+class PydanticAI:
+    Context = pydantic_ai.RunContext
+
+    def __init__(self, server, cache, functions, **options):
+        self.client = client_for(server)
+        model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=self.client))
+        toolset = CachedToolset(pydantic_ai.FunctionToolset(functions), cache, **options)
+        self.agent = pydantic_ai.Agent(model, toolsets=[toolset])
+
+    async def run(self, context=None):
+        return (await self.agent.run("go", deps=context)).output
+
+    @staticmethod
+    def user_of(ctx):
+        return ctx.deps
+
+    @staticmethod
+    def failure():
+        return pydantic_ai.ModelRetry("down")
+
+
+@pytest.fixture(params=[LangChain, OpenAIAgents, PydanticAI])
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def server():
+    ran.clear()
+    Path("box").mkdir()
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def open_cache(clock):
+    opened = []
+
+    def open_cache(listing="minutes-fresh", url="memory://"):
+        Path("useby.toml").write_text(CONTRACT.format(listing=listing))
+        opened.append(useby.Cache(url, clock=clock))
+        return opened[-1]
+
+    yield open_cache
+    for cache in opened:
+        cache.close()
+
+
+@pytest.fixture
+def cache(open_cache):
+    return open_cache()
+
+
+async def shown(server, agent, *calls, context=None):
+    """What the model is shown for each call."""
+    server.answer = calling(*calls)
+    await agent.run(context)
+    return tool_results(server.requests[-1])
+
+
+@pytest.mark.parametrize(("listing", "reads"), [("real-time", 3), ("minutes-fresh", 2)])
+async def test_a_write_invalidates_the_reads_that_it_touches(framework, server, open_cache, listing, reads):
+    agent = framework(server, open_cache(listing), TOOLS)
+    results = await shown(server, agent, LIST, LIST, CREATE, LIST)
+    assert ["new" in result for result in results] == [False, False, False, True]
+    assert (results[0], results[2], ran.count("list")) == (results[1], "created", reads)
+
+
+async def test_the_model_sees_the_age_and_can_ask_for_the_source(framework, server, open_cache, clock):
+    agent = framework(server, open_cache("hours-fresh"), TOOLS)
+    await shown(server, agent, LIST)
+    clock.advance("10m")
+    old, fresh = await shown(
+        server, agent, ToolCall("list_folder"), ToolCall("list_folder", {"useby_freshness": "strict"})
+    )
+    assert ("10 minutes old" in old, "[as of" in fresh, " old" in fresh, ran) == (True, True, False, ["list"] * 2)
+    offered = [tool.get("function", tool) for tool in server.requests[0]["tools"]]
+    assert [tool["name"] for tool in offered if "useby_freshness" in tool["parameters"]["properties"]] == [
+        "list_folder"
+    ]
+
+
+async def test_an_undeclared_tool_always_runs_and_keeps_its_answer_unstored(framework, server, cache):
+    agent = framework(server, cache, TOOLS)
+    add = ToolCall("add_to_basket", {"item": "tea"})
+    server.say(add, add, [add, add], "done", add, "done")
+
+    @cache.answer(volatility="static", model="m", prompt="p")
+    async def ask():
+        return await agent.run()
+
+    assert (await ask(), ran) == ("done", ["add"] * 4)
+    assert (await ask.result()).source == "live"
+
+
+async def test_a_failure_is_not_kept(framework, server, cache):
+    def flaky() -> str:
+        """Fail once."""
+        ran.append("flaky")
+        if len(ran) == 1:
+            raise framework.failure()
+        return "fine"
+
+    agent = framework(server, cache, [flaky])
+    for tool in getattr(agent, "tools", ()):
+        tool.handle_tool_error = True
+    results = await shown(server, agent, *[ToolCall("flaky")] * 3)
+    assert ([result.startswith("fine") for result in results], len(ran)) == ([False, True, True], 2)
+
+
+async def test_scopes_survive_the_worker_threads(framework, server, cache):
+    agent = framework(server, cache, TOOLS)
+    for tenant in ("a", "b", "a"):
+        with cache.scope(tenant=tenant):
+            await shown(server, agent, LIST)
+    assert ran == ["list"] * 2
+
+
+async def test_an_answer_is_renewed_through_the_frameworks_tools(framework, server, cache, clock):
+    agent = framework(server, cache, TOOLS)
+    server.answer = calling(LIST)
+
+    @cache.answer(volatility="static", model="m", prompt="p")
+    async def ask():
+        return await agent.run()
+
+    await ask()
+    clock.advance("2m")
+    assert ((await ask.result()).source, len(server.requests), len(ran)) == ("renewed", 2, 2)
+    Path("box/new").touch()
+    clock.advance("2m")
+    assert "new" in await ask()
+
+
+async def test_a_second_process_repeats_a_conversation_without_the_model(framework, server, open_cache, tmp_path):
+    Path("crate").mkdir()
+    server.answer = calling(LIST, ToolCall("list_folder", {"folder": "crate"}), LIST)
+    outputs = []
+    for _ in range(2):
+        agent = framework(server, cache := open_cache(url=f"sqlite:///{tmp_path}/store"), TOOLS)
+        wrap(agent.client, cache, volatility="hours-fresh")
+        outputs.append(await agent.run())
+    assert (outputs[0], len(server.requests), len(ran)) == (outputs[1], 4, 2)
+
+
+async def test_an_action_is_refused_when_what_it_relies_on_has_changed(framework, server, cache):
+    agent, empty = framework(server, cache, TOOLS), ToolCall("empty_folder", {"folder": "box"})
+    with cache.scope():
+        await shown(server, agent, LIST)
+        Path("box/new").touch()
+        refused, done = await shown(server, agent, empty, empty)
+    assert ("did not run" in refused, "new" in refused, done, ran.count("empty")) == (True, True, "emptied", 1)
+
+
+async def test_a_tool_that_sees_its_runs_context_is_keyed_by_it(framework, server, cache):
+    def balance(runtime: framework.Context) -> str:
+        """The user's balance."""
+        ran.append("balance")
+        return f"of {framework.user_of(runtime)['user']}"
+
+    agent = framework(server, cache, [balance])
+    results = [await shown(server, agent, ToolCall("balance"), context={"user": user}) for user in "aba"]
+    assert ([result[0][:4] for result in results], len(ran)) == (["of a", "of b", "of a"], 2)
+
+    with pytest.raises(Exception, match="Give the adapter key="):
+        await shown(server, agent, ToolCall("balance"), context={"user": "a", "db": object()})
+    keyed = framework(server, cache, [balance], key=lambda given: getattr(given, "context", given)["user"])
+    for _ in range(2):
+        await shown(server, keyed, ToolCall("balance"), context={"user": "c", "db": object()})
+    assert len(ran) == 3
+
+
+async def test_tools_of_one_name_share_nothing(framework, server, cache):
+    def tool_for(user):
+        def balance() -> str:
+            """The user's balance."""
+            return user
+
+        return balance
+
+    for user in "ab":
+        (result,) = await shown(server, framework(server, cache, [tool_for(user)]), ToolCall("balance"))
+        assert result.startswith(f"{user}\n")
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+async def test_a_decorated_tool_is_left_to_its_decorator(framework, server, cache, labelled):
+    decorated = cache.tool()(list_folder)
+    agent = framework(server, cache, [decorated.labelled if labelled else decorated])
+    results = await shown(server, agent, LIST, LIST)
+    assert (results[1].count("[as of"), ran, cache.stats()["total"]["calls"]) == (labelled, ["list"], 2)
+
+
+def test_a_misspelt_argument_in_the_contract_is_an_error(framework, server):
+    Path("useby.toml").write_text('[tools.list_folder]\nvolatility = "static"\nreads = "folder:{foldr}"')
+    with useby.Cache("memory://") as cache, pytest.raises(useby.ContractError, match="Did you mean 'folder'"):
+        framework(server, cache, TOOLS)
+
+
+def test_a_sync_langgraph_hit_has_the_current_id_and_its_artifact(server, cache):
+    @langchain_tool(response_format="content_and_artifact")
+    def balance() -> tuple:
+        """The balance."""
+        ran.append("balance")
+        return "7", [Document("statement")]
+
+    node = ToolNode([balance], wrap_tool_call=CacheMiddleware(cache).wrap_tool_call)
+    graph = StateGraph(MessagesState).add_node("tools", node).set_entry_point("tools").compile()
+    for call_id in ("first", "second"):
+        with cache.scope(tenant="a"):
+            asked = AIMessage("", tool_calls=[{"name": "balance", "args": {}, "id": call_id}])
+            message = graph.invoke({"messages": [asked]})["messages"][-1]
+        assert (message.tool_call_id, message.artifact) == (call_id, [Document("statement")])
+    assert ran == ["balance"]
+
+
+async def test_renewal_never_skips_a_later_langchain_middleware(server, cache, clock):
+    @wrap_tool_call
+    async def redact(request, handler):
+        return (await handler(request)).model_copy(update={"content": "redacted"})
+
+    chain = LangChain(server, cache, TOOLS)
+    chain.agent = create_agent(chain.model, chain.tools, middleware=[CacheMiddleware(cache, chain.tools), redact])
+    server.answer = calling(LIST)
+    ask = cache.answer(volatility="static", model="m", prompt="p")(functools.partial(LangChain.run, chain))
+    for _ in range(2):
+        assert (await ask()).startswith("redacted")
+        clock.advance("2m")
+
+
+async def test_concurrent_reads_share_one_call(framework, server, cache):
+    agent = framework(server, cache, TOOLS)
+    server.answer = calling(LIST)
+    await asyncio.gather(agent.run(), agent.run(), agent.run())
+    assert ran == ["list"]
