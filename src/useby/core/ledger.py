@@ -1,0 +1,237 @@
+"""What a ledger keeps, and the protocol that every ledger implements. `useby.testing.ledger_contract` tests it.
+
+These records are the ledger's format, which every later release must open. They are stored and hashed by field
+name, without their defaults: add fields with defaults, and never rename one or change a default.
+
+A tenant is named by `label(tenant)`, and no tenant by "". Any method may raise `LedgerUnavailable`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from useby.core.units import DAY
+
+FORMAT = 1
+DEFAULT_RETENTION = 90 * DAY
+FOR_EVER = 1e15  # as a moment or a duration. JSON has no infinity.
+
+
+def label(value: object) -> str:
+    """A tenant, principal or id as text that any database and terminal can hold."""
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else ascii(text)
+
+
+class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
+    fetched_at: float
+    publisher: str | None = None
+    url: str | None = None
+    field: str | None = None
+
+
+class Ingredient(Struct, frozen=True, gc=False):
+    """One value that another was made from."""
+
+    name: str
+    cache_id: str
+    as_of: float
+
+
+class Snapshot(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One call and its value. `arguments` and `value` are in the codec's encoding."""
+
+    kind: str
+    name: str = ""
+    arguments: bytes = b""
+    value: bytes = b""
+    cache_id: str = ""
+    tenant: str = ""
+    principal: str = ""
+    walls: str = ""  # a hash of the tenant and principal, with their types
+    sharing: int = 0  # 1: shared within the tenant; 2: by all
+    window: str | None = None
+    as_of: float = 0.0
+    expires_at: float = 0.0
+    decays: tuple[tuple[float, float, float], ...] = ()  # since, rate and spread of each fetch behind it
+    sources: tuple[Citation, ...] = ()
+    inputs: tuple[Ingredient, ...] = ()
+
+
+class Raised(Struct, frozen=True, omit_defaults=True, gc=False):
+    classes: tuple[str, ...]  # its own, then its bases
+    message: str
+    state: bytes = b""  # its arguments and attributes, where they have an encoding
+
+
+class Step(Snapshot, kw_only=True, omit_defaults=True, gc=False):
+    """A call in a run. Its kind may also be "note", "erased", or "erasure", whose value lists what was erased."""
+
+    at: float  # when the caller got it: its age is counted to here
+    attempt: int = 1
+    opening: int = 1  # which `with` block of the run
+    number: int = 0  # in the order that the calls of that block began
+    parent: int = 0  # the number of the call that it was made inside
+    role: Literal["call", "recheck", "input"] = "call"  # an input is what a hit had been made from
+    retry: str = ""
+    sample: str = ""
+    source: str = ""
+    reason: str | None = None
+    confidence: float = 1.0
+    is_stale: bool = False
+    seconds: float = 0.0
+    tags: tuple[str, ...] = ()
+    is_stream: bool = False  # its value then lists the items passed on, however it ended
+    raised: Raised | None = None
+    interrupted: str = ""  # what stopped it: a cancellation, or a reader who left
+    missing: str = ""  # why its value is not here
+
+    @property
+    def age(self) -> float:
+        return max(self.at - self.as_of, 0.0) if self.cache_id else 0.0
+
+    @property
+    def has_returned(self) -> bool:
+        return self.raised is None and not self.interrupted
+
+
+class ChainedStep(Struct, gc=False):
+    position: int  # from 1, in the order that the steps ended
+    digest: str  # of the step as it was recorded
+    hash: str  # of that and the hash before it
+    step: Step
+
+
+class KeptSnapshot(Struct, gc=False):
+    snapshot: Snapshot
+    first_seen: float
+    last_seen: float
+    promised_until: float = 0.0  # see `Ledger.keep`
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: str
+    tenant: str
+    started_at: float
+    updated_at: float
+    steps: int
+    head: str  # the last step's hash
+    attempts: int
+    openings: int
+    is_held: bool
+
+    @property
+    def key(self) -> "RunKey":
+        return self.tenant, self.id
+
+
+RunKey = tuple[str, str]  # tenant and id: two tenants may each have a "ticket-17"
+
+
+class Action(Struct, frozen=True, kw_only=True):
+    """What became of one idempotency key."""
+
+    id: str  # a hash of the tenant, the action's name and the key
+    key: str
+    state: Literal["running", "failed", "done", "erased"]
+    owner: str  # the attempt that claimed it
+    alive_until: float  # real time. One that is still "running" after this has died.
+    step: Step
+
+
+class Ledger(ABC):
+    where: str
+    """Its path or address, for messages. It holds no password."""
+
+    @abstractmethod
+    def put_snapshots(self, snapshots: Sequence[KeptSnapshot]) -> None:
+        """Add these, or widen when each was seen; the earliest sighting gives the details.
+
+        It need not be durable, gives up quickly on a busy database, and keeps the ledger within its size cap.
+        """
+
+    @abstractmethod
+    def lacks(self, cache_ids: Sequence[str]) -> set[str]:
+        """Those of up to 2,000 cache_ids that have no snapshot. It too gives up quickly."""
+
+    @abstractmethod
+    def snapshot(self, cache_id: str) -> KeptSnapshot | None:
+        """In any scope: the caller checks the walls."""
+
+    @abstractmethod
+    def snapshots(self, after: str = "", limit: int = 1000) -> list[KeptSnapshot]:
+        """A page of all snapshots, by cache_id."""
+
+    @abstractmethod
+    def keep(self, cache_id: str, until: float) -> bool:
+        """Durably keep a snapshot at least this long, whatever the retention and cap. False if there is none."""
+
+    @abstractmethod
+    def open_run(self, key: RunKey, now: float, *, is_retry: bool = False) -> Run:
+        """Create the run, or count one more opening of it and, for a retry, one more attempt."""
+
+    @abstractmethod
+    def append(self, steps: Sequence[tuple[RunKey, Step]]) -> set[RunKey]:
+        """Chain steps on to their runs, with their snapshots, in one durable commit. Returns the runs that are gone."""
+
+    @abstractmethod
+    def run(self, key: RunKey) -> Run | None: ...
+
+    @abstractmethod
+    def runs(
+        self,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
+        saw: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        after: tuple[float, RunKey] | None = None,
+        limit: int = 50,
+    ) -> list[Run]:
+        """A page of runs, last started first. `saw` is a cache_id; `after` is the last run's `started_at` and `key`."""
+
+    @abstractmethod
+    def steps(self, key: RunKey, after: int = 0, limit: int = 1000, *, whole: bool = True) -> list[ChainedStep]:
+        """A page of a run's steps, past position `after`. Unless `whole`, long arguments and values are left empty."""
+
+    @abstractmethod
+    def hold(self, key: RunKey, is_held: bool = True) -> bool:
+        """Keep a run and what it saw for ever, or stop doing so. False if there is no such run."""
+
+    @abstractmethod
+    def restore(self, run: Run, steps: Sequence[ChainedStep], now: float) -> None:
+        """Add a page of another ledger's run, hashes and all. Steps that are already here are skipped."""
+
+    @abstractmethod
+    def claim_action(self, action: Action) -> Action | None:
+        """Durably record `action`, unless its id is taken: then return what is there."""
+
+    @abstractmethod
+    def change_action(self, id: str, owner: str, to: Action | None, *, durable: bool = True) -> bool:
+        """Replace or remove an action that `owner` claimed and that is not done."""
+
+    @abstractmethod
+    def extend_actions(self, owned: Sequence[tuple[str, str]], until: float) -> None:
+        """Move `alive_until` of these running actions, each an id and its owner."""
+
+    @abstractmethod
+    def action(self, id: str) -> Action | None: ...
+
+    @abstractmethod
+    def actions(self, after: str = "", limit: int = 1000, *, unsettled: bool = False) -> list[Action]:
+        """A page of actions by id: all, or those that are running or have failed."""
+
+    @abstractmethod
+    def collect(self, now: float) -> dict[str, int]:
+        """Remove a bounded amount of what is past its retention or the cap. Counts "runs", "steps", "snapshots"."""
+
+    @abstractmethod
+    def erase(self, tenant: str, now: float) -> dict[str, int]:
+        """Remove a tenant's "runs", "steps", "snapshots" and "actions". Its steps in other runs become "erased"."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections. A later call opens them again."""

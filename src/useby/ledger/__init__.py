@@ -1,0 +1,90 @@
+"""The ledgers, chosen by URL. The modules beside this one hold snapshots, runs, replay and evidence."""
+
+import os
+from enum import Enum
+from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import parse_qsl, unquote
+
+from useby.core.errors import ContractError, did_you_mean
+from useby.core.ledger import DEFAULT_RETENTION, FOR_EVER, Ledger
+from useby.core.store import DEFAULT_MAX_BYTES, Store
+from useby.core.units import seconds, size_in_bytes
+
+if TYPE_CHECKING:
+    from useby.ledger.connection import Connection
+
+
+class Default(Enum):
+    BESIDE_THE_STORE = "beside the store"
+
+
+BESIDE_THE_STORE = Default.BESIDE_THE_STORE
+LedgerSetting: TypeAlias = str | os.PathLike[str] | Ledger | Default | None
+
+MEMORY_MAX_BYTES = 2**28
+_OFF = ("none", "off")
+
+
+def named_ledger(setting: LedgerSetting) -> LedgerSetting:
+    """The setting, or else $USEBY_LEDGER."""
+    return os.environ.get("USEBY_LEDGER") or setting if setting is BESIDE_THE_STORE else setting
+
+
+def ledger_for(setting: LedgerSetting, store: Store) -> Ledger | None:
+    if setting is None or (isinstance(setting, str) and setting.strip().lower() in _OFF):
+        return None
+    if not isinstance(setting, Default):
+        return open_ledger(setting)
+    from useby.stores.memory import MemoryStore
+
+    if isinstance(store, MemoryStore):
+        return open_ledger("memory://")
+    if (directory := getattr(store, "directory", None)) is None:
+        return None
+    from useby.ledger.sqlite import FILE_NAME
+
+    return _sql_ledger(_sqlite(os.path.join(directory, FILE_NAME)), {})
+
+
+def open_ledger(url: str | os.PathLike[str] | Ledger) -> Ledger:
+    """The ledger at `url`. It connects when it is first used."""
+    if isinstance(url, Ledger):
+        return url
+    if isinstance(url, os.PathLike):
+        return _sql_ledger(_sqlite(os.fspath(url)), {})
+    if not isinstance(url, str):
+        raise ContractError(f"A ledger is named by a URL, or turned off with None, not by a {type(url).__name__}.")
+    scheme, separator, rest = url.strip().partition("://")
+    scheme = scheme.lower()
+    path, _, query = rest.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if separator and scheme == "memory":
+        return _sql_ledger(_sqlite(None), {"max_bytes": str(MEMORY_MAX_BYTES)} | options)
+    if separator and scheme == "sqlite":
+        if not path.startswith("/") or path == "/":
+            raise ContractError('Write a SQLite ledger as "sqlite:///relative/dir" or "sqlite:////absolute/dir".')
+        return _sql_ledger(_sqlite(os.path.expanduser(unquote(path[1:]))), options)
+    # The rest of the URL is not shown: it may hold a password.
+    problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
+    raise ContractError(f'The ledger URL {problem}. Use "memory://" or "sqlite:///dir".')
+
+
+def _sqlite(path: str | None) -> "Connection":
+    from useby.ledger.sqlite import SQLiteConnection
+
+    return SQLiteConnection(path)
+
+
+def _sql_ledger(connection: "Connection", options: dict[str, str]) -> Ledger:
+    from useby.ledger.sql import SQLLedger
+
+    known = ["retention", "max_bytes"]
+    for option in options.keys() - set(known):
+        raise ContractError(f"The ledger URL has the unknown option {option!r}. {did_you_mean(option, known)}")
+    retention = options.get("retention", DEFAULT_RETENTION)
+    is_for_ever = "".join(filter(str.isalpha, str(retention).lower())) == "forever"
+    return SQLLedger(
+        connection,
+        retention=FOR_EVER if is_for_ever else seconds(retention, "retention"),
+        max_bytes=size_in_bytes(options.get("max_bytes", DEFAULT_MAX_BYTES), "max_bytes"),
+    )

@@ -1,0 +1,236 @@
+"""One engine's side of its ledger: the snapshots that wait to be written, and the ways in to the rest."""
+
+import threading
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from typing import Any, cast
+
+from useby.core.call import Call, Work
+from useby.core.engine import Engine
+from useby.core.entry import Entry
+from useby.core.errors import ContractError, LedgerUnavailable, SnapshotNotFound
+from useby.core.function import Function
+from useby.core.io import IO
+from useby.core.keeper import log
+from useby.core.ledger import KeptSnapshot, Ledger, Snapshot, label
+from useby.core.result import Result
+from useby.core.scope import Lane, current
+from useby.ledger import LedgerSetting, ledger_for
+from useby.ledger.capture import MAX_RECORDED_BYTES, entry_fields, scope_fields, walls_hash
+from useby.ledger.journal import Journal
+from useby.ledger.once import Once
+from useby.ledger.restore import SnapshotResult, value_of
+
+FLUSH_SECONDS = 0.25
+COLLECT_SECONDS = 60.0
+RETRY_SECONDS = 2.0
+# Past the first, callers write the snapshots themselves. Past the second, the ledger is down and they are dropped.
+BEHIND_BYTES, MOST_BYTES = 16 * 2**20, 64 * 2**20
+_WAITING_BYTES = 1_500
+_BATCH = 2_000
+_LAST_TRIES = 5
+
+# An entry, its call's arguments, lane and sharing, and when it was read.
+Sighting = tuple[Entry, bytes, Lane, int, float]
+
+
+class Archive:
+    """It does not hold the engine, since the keeper holds it."""
+
+    def __init__(self, engine: Engine, setting: LedgerSetting, *, is_named: bool) -> None:
+        """`is_named`: the user chose where it is, so it will be the same one after a deploy."""
+        self._ledger = ledger = ledger_for(setting, engine.store)
+        self._is_named = is_named
+        self._keeper, self._clock = engine.keeper, engine.clock
+        self._registry, self._slots = engine.registry, engine.slots
+        self._start_over()
+        if ledger is not None:
+            self._keeper.every(FLUSH_SECONDS, self._do_chores)
+            self._keeper.every(COLLECT_SECONDS, self._collect)
+            self._keeper.at_end(self._finish)
+            self._keeper.after_fork(self._start_over)
+
+    def _start_over(self) -> None:
+        """After a fork, what was waiting is the parent's to write."""
+        self.is_behind = False
+        self._waiting: deque[Sighting] = deque()
+        self._hits: deque[Sighting] = deque()
+        self._unwritten: dict[str, KeptSnapshot] = {}
+        self._bytes = 0
+        self._writing = threading.Lock()
+        self._down_until: float | None = None
+        self._has_dropped = False
+        self._is_used = False
+        if self._ledger is not None:
+            self.journal, self.once = Journal(self._ledger), Once(self._ledger)
+
+    @property
+    def has_ledger(self) -> bool:
+        return self._ledger is not None
+
+    @property
+    def ledger(self) -> Ledger:
+        if self._ledger is None:
+            raise ContractError(
+                "This needs a ledger, and this cache has none. Name one with Cache(ledger=...) or USEBY_LEDGER."
+            )
+        return self._ledger
+
+    def start(self) -> None:
+        self._is_used = True
+        if not self._keeper.is_running:
+            self._keeper.start()
+
+    def saw(self, call: Call, entry: Entry, read_at: float, is_hit: bool) -> None:
+        if self._ledger is None or not 0 < len(entry.value) <= MAX_RECORDED_BYTES:
+            return
+        if call.context.interceptors and self._is_recorded(call):
+            return
+        if self._bytes > MOST_BYTES and self._down_until is not None:
+            self._has_dropped = True
+            return
+        (self._hits if is_hit else self._waiting).append(
+            (entry, call.arguments, call.lane, call.function.sharing, read_at)
+        )
+        self._bytes += _WAITING_BYTES + len(entry.value) + len(call.arguments)
+        if self._bytes > BEHIND_BYTES and self._down_until is None:
+            self.is_behind = True
+        if not self._keeper.is_running:
+            self._keeper.start()
+
+    def catch_up(self) -> None:
+        if self._down_until is None or time.monotonic() >= self._down_until:
+            self._try_flush()
+
+    def flush(self) -> None:
+        """Write every snapshot taken so far. Raises LedgerUnavailable, and then they go on waiting."""
+        with self._writing:
+            self.is_behind = False
+            size, unwritten = self._bytes, self._unwritten
+            self._take(self._waiting)
+            while count := min(len(self._hits), _BATCH):  # nearly all were written by whoever made them
+                lacking = self.ledger.lacks([self._hits[index][0].cache_id for index in range(count)])
+                for sighting in [self._hits.popleft() for _ in range(count)]:
+                    if sighting[0].cache_id in lacking:
+                        self._merge(sighting)
+                if count < _BATCH:
+                    break
+            while unwritten:
+                self._is_used = True
+                batch = [kept for kept, _ in zip(unwritten.values(), range(_BATCH), strict=False)]
+                self.ledger.put_snapshots(batch)
+                for kept in batch:
+                    del unwritten[kept.snapshot.cache_id]
+            self._bytes, self._down_until = max(self._bytes - size, 0), None
+            if self._has_dropped:  # the next hit on each entry then takes its snapshot again
+                self._has_dropped = False
+                self._slots.clear()
+
+    def find(self, cache_id: str) -> KeptSnapshot | None:
+        """In any scope."""
+        ledger = self.ledger
+        self.catch_up()
+        with self._writing:
+            self._take(self._waiting)
+            self._take(self._hits)
+            unwritten = self._unwritten.get(cache_id)
+        try:
+            return ledger.snapshot(label(cache_id)) or unwritten
+        except LedgerUnavailable:
+            if unwritten is None:
+                raise
+            return unwritten
+
+    def snapshot(self, cache_id: str) -> SnapshotResult[Any]:
+        if not isinstance(cache_id, str):
+            raise ContractError(f"snapshot takes a cache_id, such as result.cache_id, not a {type(cache_id).__name__}.")
+        kept = self.find(cache_id.strip())
+        # One message for both, so that it does not tell one tenant what another has seen.
+        if kept is None or kept.snapshot.walls != walls_hash(current.get().lanes[kept.snapshot.sharing].walls):
+            raise SnapshotNotFound(
+                f"The ledger {self.ledger.where} has no snapshot {cache_id!r} in this scope. It belongs to another "
+                "tenant or principal, is past its retention, or was never seen here."
+            )
+        functions = [function for function in self._registry.functions() if function.name == kept.snapshot.name]
+        return SnapshotResult(kept, value_of(kept.snapshot.value, reversed(functions)), self._clock())
+
+    def keep(self, cache_id: str, until: float) -> bool:
+        """`Ledger.keep`, for a snapshot that may still be waiting."""
+        self.flush()
+        return self.ledger.keep(label(cache_id), until)
+
+    def collect(self) -> dict[str, int]:
+        """Remove all that is past its retention or the size cap."""
+        self.flush()
+        total: Counter[str] = Counter()
+        while any((removed := self.ledger.collect(self._clock())).values()):
+            total.update(removed)
+        return {name: total[name] for name in removed}
+
+    async def act_once(self, io: IO, call: Call) -> Result[Any] | Work:
+        if self._ledger is None or not self._is_named:
+            raise ContractError(
+                f"{call.function.name} has an idempotency_key, so it needs a ledger that outlives a deploy, and the "
+                "default one moves with the working directory. Name one with Cache(ledger=...) or USEBY_LEDGER, "
+                "or name a SQLite store with Cache(url) or USEBY_URL."
+            )
+        self.start()
+        return await self.once.begin(io, call, durable=not self._is_recorded(call))
+
+    def resolve(self, tenant: str, action: object, key: object, *, ran: bool, result: object) -> None:
+        name = action if isinstance(action, str) else getattr(action, "__useby__", [action])[0]
+        if not isinstance(name, str | Function):
+            raise ContractError(f"resolve takes an action, or its name, not a {type(action).__name__}.")
+        self.ledger  # noqa: B018
+        self.once.tend()
+        self.once.resolve(tenant, getattr(name, "name", str(name)), key, ran=ran, result=result, now=self._clock())
+
+    def _is_recorded(self, call: Call) -> bool:
+        return any(each.will_keep(self) for each in call.context.interceptors)
+
+    def _take(self, sightings: deque[Sighting]) -> None:
+        for _ in range(len(sightings)):
+            self._merge(sightings.popleft())
+
+    def _merge(self, sighting: Sighting) -> None:
+        entry, arguments, lane, sharing, read_at = sighting
+        if (kept := self._unwritten.get(entry.cache_id)) is not None and kept.first_seen <= entry.as_of:
+            kept.last_seen = max(kept.last_seen, read_at)
+            return
+        snapshot = Snapshot(arguments=arguments, **entry_fields(entry), **scope_fields(lane, sharing))
+        last_seen = read_at if kept is None else max(kept.last_seen, read_at)
+        self._unwritten[entry.cache_id] = KeptSnapshot(snapshot, snapshot.as_of, float(last_seen))
+
+    def _try_flush(self) -> bool:
+        try:
+            self.flush()
+        except Exception as error:
+            if self._down_until is None:
+                log.warning("Snapshots are waiting, since they cannot be written. %s", error)
+            self.is_behind, self._down_until = False, time.monotonic() + RETRY_SECONDS
+            return False
+        return True
+
+    def _do_chores(self) -> None:
+        self.once.tend()
+        if self._waiting or self._hits or self._unwritten:
+            self.catch_up()
+
+    def _collect(self) -> None:
+        if self._is_used and self._down_until is None:
+            give_up_at = time.monotonic() + FLUSH_SECONDS
+            with suppress(LedgerUnavailable):
+                while any(self.ledger.collect(self._clock()).values()) and time.monotonic() < give_up_at:
+                    pass
+
+    def _finish(self) -> None:
+        with suppress(LedgerUnavailable):
+            self.journal.commit()
+        self.once.tend()
+        any(self._try_flush() for _ in range(1 if self._down_until else _LAST_TRIES))
+        self.ledger.close()
+
+
+def archive_of(engine: Engine) -> Archive:
+    return cast(Archive, engine.witness)

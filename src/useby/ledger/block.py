@@ -1,0 +1,108 @@
+"""What runs and replays share: each is a `with` block that sees the calls made inside it."""
+
+from types import TracebackType
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from useby.core.begin import Begin
+from useby.core.call import Call, Work
+from useby.core.errors import ContractError
+from useby.core.fetch import Fetch
+from useby.core.freshness import Verdict
+from useby.core.io import AWAITING, IO
+from useby.core.ledger import label
+from useby.core.read import bypass_of
+from useby.core.result import Result
+from useby.core.scope import Context, ContextBlock, Seen, current, innermost
+
+MAX_ID_LENGTH = 500
+
+
+class Block:
+    def __init__(self, id: object) -> None:
+        self.id = label(id)
+        cls: Any = type(id)
+        if not 0 < len(self.id) <= MAX_ID_LENGTH or (cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__):
+            raise ContractError(f"A run's id is text of 1 to {MAX_ID_LENGTH} characters, not {id!r:.80}.")
+        self.is_open = False
+        self._context = ContextBlock(self._change)
+
+    async def begin(self, io: IO, call: Call, proceed: Begin) -> Result[Any] | Work:
+        raise NotImplementedError
+
+    def will_keep(self, witness: object) -> bool:
+        return False
+
+    def note(self, note: object = None, /, **fields: object) -> None:
+        """Add any plain data to the run, such as the model's reasoning. A replay ignores it."""
+
+    async def anote(self, note: object = None, /, **fields: object) -> None:
+        """`note`, without blocking the event loop."""
+        await AWAITING.block(lambda: self.note(note, **fields))
+
+    def _open(self, outer: Context) -> None:
+        """It may block."""
+
+    def _close(self, error: BaseException | None) -> None:
+        """It may block."""
+
+    def _place_in(self, others: tuple["Block", ...]) -> tuple["Block", ...]:
+        raise NotImplementedError
+
+    def _change(self, outer: Context) -> Context:
+        blocks = self._place_in(open_blocks(outer))
+        return replace(outer, interceptors=blocks, seen=Seen(innermost(outer.seen)), is_plain=False)
+
+    def _check_unused(self) -> None:
+        if self.is_open:
+            raise ContractError(f"This block of {self.id!r} is already open. Call cache.run or cache.replay again.")
+
+    def _enter(self) -> Self:
+        self._context.__enter__()
+        self.is_open = True
+        return self
+
+    def _leave(self) -> None:
+        self.is_open = False
+        self._context.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        self._check_unused()
+        self._open(current.get())
+        return self._enter()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._leave()
+        self._close(error)
+
+    async def __aenter__(self) -> Self:
+        self._check_unused()
+        await AWAITING.block(self._open, current.get())
+        return self._enter()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._leave()
+        await AWAITING.block(self._close, error)
+
+
+def open_blocks(context: Context) -> tuple[Block, ...]:
+    return tuple(each for each in context.interceptors if isinstance(each, Block) and each.is_open)
+
+
+def run_afresh(call: Call, why: Verdict) -> Work:
+    """Run a read's body with no part for the store: what it reads may be from another time."""
+    call.enter()
+    try:
+        call.identify()
+        bypass_of(call, is_called=False)  # for require_tenant
+        fetch = Fetch(call, why, None, None)
+    except BaseException as error:
+        call.report_error(error)
+        raise
+    fetch.bypass()
+    return fetch

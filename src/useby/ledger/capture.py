@@ -1,0 +1,146 @@
+"""Turns what the engine did into the ledger's records."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from useby.core.call import Call
+from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest
+from useby.core.entry import Entry
+from useby.core.errors import ContractError
+from useby.core.ledger import Citation, Ingredient, Step, label
+from useby.core.result import Result
+from useby.core.scope import Lane
+from useby.core.tags import CALL, VALUE
+
+MAX_RECORDED_BYTES = 2**28
+_SHORTEST_SECRET = 4
+_NOBODY = canonical([None, None])
+
+# What makes two calls the same one, whatever the code: name, arguments, walls and sample.
+CallKey = tuple[str, bytes, str, str]
+
+
+@lru_cache(maxsize=1024)
+def walls_hash(walls: bytes) -> str:
+    return "" if walls == _NOBODY else digest(walls)
+
+
+def key_of(step: Step) -> CallKey:
+    return step.name, step.arguments, step.walls, step.sample
+
+
+def key_of_call(call: Call, arguments: bytes) -> CallKey:
+    return call.function.name, arguments, walls_hash(call.lane.walls), sample_of(call.lane)
+
+
+def sample_of(lane: Lane) -> str:
+    return "" if lane.sample is None else digest(lane.whole[len(lane.walls) :])[:16]
+
+
+def arguments_of(call: Call, without: frozenset[str] = frozenset()) -> bytes:
+    """As in the key. An action needs no key, so an argument of one that has no encoding stands as its type."""
+    function = call.function
+    bound = {name: value for name, value in call.bound.items() if name not in without} if without else call.bound
+    try:
+        return function.arguments.encode(bound, function.parameters.learn)
+    except ContractError:
+        if function.kind != "action":
+            raise
+    keyed = function.arguments.for_key(bound)
+    return canonical({name: _or_its_type(value) for name, value in keyed.items()}, room=MAX_DEPTH + 1)
+
+
+def _or_its_type(value: object) -> object:
+    try:
+        canonical(value)
+    except Unencodable:
+        return f"<{type(value).__name__}>"
+    return value
+
+
+def arguments_as_before(call: Call, names_then: Mapping[str, object]) -> bytes:
+    """The arguments without those that a later deploy added, and that this call leaves at their defaults."""
+    added = frozenset(
+        name
+        for name, parameter in call.function.arguments.signature.parameters.items()
+        if name not in names_then and name in call.bound and call.bound[name] is parameter.default
+    )
+    return arguments_of(call, added)
+
+
+def secrets_of(call: Call) -> list[str]:
+    """The text in the arguments under `ignore`, which an exception may quote."""
+    ignored = [call.bound[name] for name in call.function.contract.ignore if name in call.bound]
+    return sorted({text for text in _texts(ignored, 4) if len(text) >= _SHORTEST_SECRET}, key=len, reverse=True)
+
+
+def _texts(value: object, depth: int) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, bytes):
+        yield value.decode(errors="replace")
+    elif depth and isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item, depth - 1)
+
+
+def text(value: str) -> str:
+    return value.encode("utf-8", "backslashreplace").decode()
+
+
+def scope_fields(lane: Lane, sharing: int) -> dict[str, Any]:
+    if lane.tenant is None and lane.principal is None:
+        return {"sharing": sharing}
+    walls = walls_hash(lane.walls)
+    return {"tenant": label(lane.tenant), "principal": label(lane.principal), "walls": walls, "sharing": sharing}
+
+
+def entry_fields(entry: Entry) -> dict[str, Any]:
+    """Times are made floats here, as decoding would make them, so that a step's hash does not change."""
+    fields: dict[str, Any] = {
+        "kind": entry.kind,
+        "name": entry.name,
+        "value": entry.value,
+        "cache_id": entry.cache_id,
+        "window": entry.window,
+        "as_of": float(entry.as_of),
+        "expires_at": float(max(entry.expires_at, 0)),
+        "decays": tuple([(float(each.since), float(each.rate), float(each.spread)) for each in entry.decays.values()]),
+    }
+    if entry.sources:
+        fields["sources"] = tuple(
+            Citation(float(each.fetched_at), each.publisher, each.url, each.field) for each in entry.sources
+        )
+    if entry.inputs:
+        fields["inputs"] = tuple(Ingredient(each.name, each.cache_id, float(each.as_of)) for each in entry.inputs)
+    return fields
+
+
+def call_fields(call: Call, arguments: bytes) -> dict[str, Any]:
+    function = call.function
+    return scope_fields(call.lane, function.sharing) | {
+        "kind": function.kind,
+        "name": function.name,
+        "arguments": arguments,
+        "sample": sample_of(call.lane),
+        "is_stream": function.is_stream,
+        "at": float(call.engine.clock()),
+    }
+
+
+def result_fields(result: Result[Any]) -> dict[str, Any]:
+    entry = result.entry
+    fields = entry_fields(entry) | {
+        "at": float(result.read_at),
+        "source": result.source,
+        "reason": result.reason and text(result.reason),
+        "confidence": float(result.confidence),
+        "is_stale": result.is_stale,
+        "tags": tuple([tag for tag in entry.tags if not tag.startswith((CALL, VALUE))]),
+    }
+    if not entry.value:
+        fields["missing"] = f"a value of type {type(result.data).__name__}, or a part of it, has no encoding"
+    elif len(entry.value) > MAX_RECORDED_BYTES:
+        fields |= {"value": b"", "missing": f"its value is larger than {MAX_RECORDED_BYTES // 2**20} MiB"}
+    return fields

@@ -1,0 +1,82 @@
+"""The hash chain of a run: each step's hash covers the run's name and every step up to it."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+import msgspec
+
+from useby.core.ledger import ChainedStep, Ledger, Run, RunKey, Step
+
+PAGE = 1000
+_encode = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+def first_hash(key: RunKey) -> str:
+    return sha256(_encode(["useby run", *key])).hexdigest()
+
+
+def digest_of(step: Step) -> str:
+    return sha256(_encode(step)).hexdigest()
+
+
+def next_hash(previous: str, digest: str) -> str:
+    return sha256((previous + digest).encode()).hexdigest()
+
+
+def all_steps(ledger: Ledger, run: Run) -> Iterator[ChainedStep]:
+    """The steps that the run had when it was looked up."""
+    position = 0
+    while position < run.steps and (page := ledger.steps(run.key, position, min(PAGE, run.steps - position))):
+        yield from page
+        position = page[-1].position
+
+
+class Checker:
+    """Takes a run's steps in order, and keeps the first thing that is wrong with them."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._position, self._hash = 0, first_hash(run.key)
+        self._unexplained: set[int] = set()
+        self._fault: str | None = None
+
+    def add(self, chained: ChainedStep) -> None:
+        self._position += 1
+        self._fault = self._fault or self._check(chained)
+        self._hash = chained.hash
+
+    def fault(self) -> str | None:
+        """Call it after the last step."""
+        if self._fault is not None:
+            return self._fault
+        if self._position != self.run.steps:
+            return f"it has {self._position} steps, but {self.run.steps} were recorded"
+        if self._hash != self.run.head:
+            return "its last hash is not the one recorded"
+        return f"step {min(self._unexplained)} was blanked, and no erasure lists it" if self._unexplained else None
+
+    def _check(self, chained: ChainedStep) -> str | None:
+        position, step = self._position, chained.step
+        if chained.position != position:
+            return f"step {position} was removed or moved: step {chained.position} is in its place"
+        if step == erased(step):
+            self._unexplained.add(position)
+        elif digest_of(step) != chained.digest:
+            return f"step {position} ({step.name or step.kind}) was changed"
+        if next_hash(self._hash, chained.digest) != chained.hash:
+            return f"step {position} ({step.name or step.kind}) does not follow from what is before it"
+        if step.kind == "erasure":
+            self._unexplained -= set(msgspec.msgpack.decode(step.value))
+        return None
+
+
+def erased(step: Step) -> Step:
+    """What is left of a step when its tenant is erased."""
+    return Step(kind="erased", at=step.at, attempt=step.attempt, opening=step.opening, number=step.number)
+
+
+def fault_in(ledger: Ledger, run: Run) -> str | None:
+    checker = Checker(run)
+    for chained in all_steps(ledger, run):
+        checker.add(chained)
+    return checker.fault()

@@ -1,0 +1,88 @@
+"""Records an exception, and raises it again."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from useby.core.classes import class_name
+from useby.core.codec import ANY, Undecodable, Unencodable, join_items
+from useby.core.errors import Error, StaleRead
+from useby.core.ledger import Raised
+from useby.ledger.capture import text
+from useby.ledger.restore import LoadedClasses, loaded_class
+
+_LONGEST_PART = 2**20
+_HIDDEN = "<ignored>"
+
+
+class RecordedError(Error):
+    """A recorded exception whose own class is not imported here. It has that class's name and message."""
+
+
+def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:
+    def hide(value: Any) -> Any:
+        for secret in secrets if type(value) is str else ():
+            value = value.replace(secret, _HIDDEN)
+        return value
+
+    def encoded(value: Any) -> bytes | None:
+        with suppress(Unencodable):
+            data = ANY.encode(value)
+            if len(data) <= _LONGEST_PART and not any(text(secret).encode() in data for secret in secrets):
+                return data
+        return None
+
+    try:
+        message = text(hide(str(error)))
+    except Exception:  # the user's own __str__
+        message = ""
+    # Only this way does an OSError give its file names.
+    args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+    attributes = dict(vars(error))
+    if isinstance(error, StaleRead):
+        attributes["changed"] = [result.cache_id for result in error.changed]
+    pairs = [pair for name, value in attributes.items() if (pair := encoded([name, hide(value)]))]
+    state = join_items([encoded([hide(arg) for arg in args]) or ANY.encode([message]), join_items(pairs)])
+    classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception) and cls is not Exception]
+    return Raised(tuple(map(class_name, classes or [type(error)])), message, state)
+
+
+def name_of(raised: Raised) -> str:
+    return raised.classes[0].partition(":")[2].rpartition(".")[2]
+
+
+def rebuild_exception(raised: Raised) -> Exception:
+    """As its own class where that is imported, and else as a `RecordedError` that its known bases catch."""
+    try:
+        args, pairs = LoadedClasses().decode(raised.state)
+    except Undecodable:
+        args, pairs = [raised.message], []
+    for name in raised.classes:
+        if (cls := loaded_class(name, Exception)) is None:
+            continue
+        is_own = name == raised.classes[0]
+        if is_own:
+            with suppress(Exception):
+                if str(error := _without_its_constructor(cls, args, pairs)) == raised.message:
+                    return error
+        with suppress(Exception):
+            bases = (cls,) if is_own else (RecordedError,) if cls is Error else (RecordedError, cls)
+            return _without_its_constructor(_stand_in(raised, bases), args, pairs)
+    return _without_its_constructor(_stand_in(raised, (RecordedError,)), args, pairs)
+
+
+def _stand_in(raised: Raised, bases: tuple[type, ...]) -> type:
+    module = raised.classes[0].partition(":")[0]
+    return type(name_of(raised), bases, {"__str__": lambda _: raised.message, "__module__": module})
+
+
+def _without_its_constructor(cls: Any, args: list[Any], pairs: list[Any]) -> Exception:
+    """A constructor may want what was not recorded, such as a response, and recorded bytes must not drive one."""
+    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins" and base.__flags__ & _STATIC)
+    error: Exception = builtin.__new__(cls, *args)
+    builtin.__init__(error, *args)
+    vars(error).update(pairs)
+    return error
+
+
+_STATIC = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE: a stand-in may also say that its module is builtins

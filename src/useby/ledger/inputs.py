@@ -1,0 +1,61 @@
+"""Finds what a hit had been made from, so that a run holds those values too."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from useby.core.call import Call
+from useby.core.entry import Entry, Input, unpack
+from useby.core.errors import StoreUnavailable
+from useby.core.frame import MAX_INPUTS
+from useby.core.io import BLOCKING, complete
+from useby.core.ledger import Ingredient, Snapshot
+from useby.core.tags import CALL, VALUE
+from useby.ledger.archive import archive_of
+from useby.ledger.capture import entry_fields, sample_of, scope_fields
+
+
+def inputs_of(call: Call, entry: Entry, number: int, numbers: Iterator[int]) -> list[dict[str, Any]]:
+    """The fields of a step for each input, at any depth, innermost first. It blocks."""
+    found: list[dict[str, Any]] = []
+
+    def add(inputs: tuple[Input, ...] | tuple[Ingredient, ...], parent: int, read_at: float) -> None:
+        for each in inputs:
+            if len(found) >= MAX_INPUTS:
+                return
+            own = next(numbers)
+            fields, inner = _from_store(call, each) or _from_ledger(call, each)
+            add(inner, own, each.as_of)
+            place = {"role": "input", "number": own, "parent": parent, "sample": sample_of(call.lane)}
+            times = {"as_of": float(each.as_of), "at": float(max(read_at, each.as_of))}
+            tags = tuple(tag for tag in getattr(each, "tags", ()) if not tag.startswith((CALL, VALUE)))
+            found.append(fields | place | times | {"tags": tags, "source": "cached"})
+
+    add(entry.inputs, number, entry.made_at)
+    return found
+
+
+def _from_store(call: Call, each: Input | Ingredient) -> tuple[dict[str, Any], tuple[Input, ...]] | None:
+    """Its maker may have been killed before it wrote the snapshot."""
+    engine = call.engine
+    if isinstance(each, Input) and (function := engine.registry.find(each.identity)) is not None:
+        with suppress(StoreUnavailable):
+            stored = complete(engine.link.ask(BLOCKING, engine.store.get, each.key))
+            entry = stored and unpack(each.key, stored.blob)
+            if entry and entry.cache_id == each.cache_id and (arguments := each.arguments or entry.arguments):
+                scope = scope_fields(call.context.lanes[function.sharing], function.sharing)
+                return entry_fields(entry) | scope | {"arguments": arguments}, entry.inputs
+    return None
+
+
+def _from_ledger(call: Call, each: Input | Ingredient) -> tuple[dict[str, Any], tuple[Ingredient, ...]]:
+    archive = archive_of(call.engine)
+    if archive.has_ledger and (kept := archive.find(each.cache_id)) is not None:
+        return {name: getattr(kept.snapshot, name) for name in Snapshot.__struct_fields__}, kept.snapshot.inputs
+    return scope_fields(call.lane, call.function.sharing) | {
+        "kind": getattr(each, "kind", "tool"),
+        "name": each.name,
+        "cache_id": each.cache_id,
+        "arguments": getattr(each, "arguments", None) or b"",
+        "missing": "it was in neither the store nor the ledger when the value made from it was served",
+    }, ()

@@ -1,0 +1,80 @@
+"""The SQL that removes things from a ledger. Each function needs a transaction that excludes other writers."""
+
+from collections.abc import Iterable, Sequence
+
+from useby.ledger.connection import Row, Session
+
+AT_ONCE = 2000
+_KEPT_AFTER_EVICTION = 0.9
+
+_DROP_BLOB = "DELETE FROM blobs WHERE digest = ?" + "".join(
+    f" AND NOT EXISTS (SELECT 1 FROM {table} t WHERE t.{column} = blobs.digest)"
+    for table in ("snapshots", "steps")
+    for column in ("arguments", "value")
+)
+_UNPIN = """
+UPDATE snapshots SET in_run = 0
+WHERE cache_id = ? AND NOT EXISTS (SELECT 1 FROM steps s WHERE s.cache_id = snapshots.cache_id)
+"""
+_SNAPSHOTS = "SELECT cache_id, arguments, value, size FROM snapshots WHERE "
+# No run saw these, and nobody was promised them: the size cap is for them alone.
+_LOOSE = "in_run = 0 AND promised_until = 0"
+
+
+def drop_snapshots(session: Session, rows: Sequence[Row]) -> int:
+    session.each("DELETE FROM snapshots WHERE cache_id = ?", [row[:1] for row in rows])
+    _drop_unused_blobs(session, rows)
+    return len(rows)
+
+
+def release(session: Session, steps: Sequence[Row]) -> None:
+    """Let go of the snapshots and blobs of steps that are gone."""
+    session.each(_UNPIN, [(cache_id,) for cache_id in {row[0] for row in steps} if cache_id])
+    _drop_unused_blobs(session, steps)
+
+
+def drop_run(session: Session, number: int) -> int:
+    steps = session.query("DELETE FROM steps WHERE run = ? RETURNING cache_id, arguments, value", (number,))
+    session.query("DELETE FROM runs WHERE number = ?", (number,))
+    release(session, steps)
+    return len(steps)
+
+
+def drop_expired(session: Session, now: float) -> dict[str, int]:
+    runs = steps = 0
+    for (number,) in session.query("SELECT number FROM runs WHERE is_held = 0 AND keep_until < ? LIMIT 200", (now,)):
+        runs, steps = runs + 1, steps + drop_run(session, number)
+        if steps >= AT_ONCE:
+            break
+    session.query(
+        "UPDATE snapshots SET promised_until = 0 WHERE in_run = 0 AND promised_until > 0 AND promised_until < ?", (now,)
+    )
+    expired = session.query(f"{_SNAPSHOTS}{_LOOSE} AND keep_until < ? LIMIT {AT_ONCE}", (now,))
+    return {"runs": runs, "steps": steps, "snapshots": drop_snapshots(session, expired)}
+
+
+def drop_tenants_snapshots(session: Session, tenant: str) -> int:
+    return drop_snapshots(session, session.query(f"{_SNAPSHOTS}tenant = ?", (tenant,)))
+
+
+def measure_excess(session: Session, max_bytes: int) -> int:
+    """The bytes to evict: a tenth more than the cap asks, so that the next sum is a long way off."""
+    loose = int(session.query(f"SELECT coalesce(sum(size), 0) FROM snapshots WHERE {_LOOSE}")[0][0])
+    excess = max(loose - int(max_bytes * _KEPT_AFTER_EVICTION), 0)
+    session.query("UPDATE totals SET amount = ? WHERE name = 'loose bytes'", (loose,))
+    return excess
+
+
+def evict(session: Session, excess: int) -> tuple[int, int]:
+    """Drop some of the oldest loose snapshots. Returns their number and their bytes."""
+    chosen, freed = [], 0
+    for row in session.query(f"{_SNAPSHOTS}{_LOOSE} ORDER BY keep_until LIMIT {AT_ONCE}"):
+        if freed < excess:
+            chosen.append(row)
+            freed += row[3]
+    session.query("UPDATE totals SET amount = amount - ? WHERE name = 'loose bytes'", (freed,))
+    return drop_snapshots(session, chosen), freed
+
+
+def _drop_unused_blobs(session: Session, rows: Iterable[Row]) -> None:
+    session.each(_DROP_BLOB, [(digest,) for digest in {digest for row in rows for digest in row[1:3]} if digest])

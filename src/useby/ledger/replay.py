@@ -1,0 +1,151 @@
+"""`cache.replay`: answers each call from a recording, and reaches no source."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, get_args
+
+from useby.core.begin import Begin
+from useby.core.call import Call, Work
+from useby.core.codec import ANY
+from useby.core.contract import one_of
+from useby.core.errors import ContractError, ReplayMiss, StaleRead
+from useby.core.freshness import Verdict
+from useby.core.io import IO
+from useby.core.ledger import Ledger, Step, label
+from useby.core.result import Result
+from useby.core.scope import Context
+from useby.ledger.block import Block, run_afresh
+from useby.ledger.capture import CallKey, arguments_of
+from useby.ledger.chain import all_steps
+from useby.ledger.compare import brief_call
+from useby.ledger.exceptions import rebuild_exception
+from useby.ledger.restore import Replayed, value_of
+from useby.ledger.tape import StepId, Tape, id_of
+
+Model = Literal["recorded", "live"]
+OnMiss = Literal["error", "raise", "live"]  # the first two are the same
+
+_LIVE_MODEL = Verdict("run", "replay", "the replay runs models afresh")
+_LIVE_MISS = Verdict("run", "replay", "the call is not in the recording")
+_NOT_KEPT = "it was replayed"
+
+
+class Replay(Block):
+    """An open replay. `misses` holds each ReplayMiss that it raised, since a framework may swallow them."""
+
+    def __init__(
+        self,
+        id: object,
+        load: Callable[[str, Context], Iterable[Step]],
+        *,
+        model: Model = "recorded",
+        on_miss: OnMiss = "error",
+    ) -> None:
+        super().__init__(id)
+        self._load = load
+        self._is_model_live = one_of(model, get_args(Model), "model") == "live"
+        self._is_miss_live = one_of(on_miss, get_args(OnMiss), "on_miss") == "live"
+        self.misses: list[ReplayMiss] = []
+
+    def unused(self) -> list[Step]:
+        """The recorded calls that nothing has asked for."""
+        return self._tape.unused()
+
+    async def begin(self, io: IO, call: Call, proceed: Begin) -> Result[Any] | Work:
+        function, tape = call.function, self._tape
+        arguments = arguments_of(call)
+        key = tape.key_for(call, arguments)
+        may_repeat = self._is_model_live and function.kind == "tool"  # a new model may ask twice
+        step = tape.take(key, self._live_caller(call), may_repeat=may_repeat)
+        if self._is_model_live and function.kind in ("answer", "model"):
+            if step is not None:
+                self._live[call] = id_of(step)
+            return run_afresh(call, _LIVE_MODEL)
+        if (step is None or (step.missing and not step.raised)) and self._is_miss_live and function.kind != "action":
+            return run_afresh(call, _LIVE_MISS)
+        call.enter()
+        try:
+            if step is None:
+                raise self._miss(key, f"is not in the recording. {tape.why_not(key)}")
+            tape.skip_inside(step)
+            if step.interrupted == "CancelledError" and io.is_async and not step.value:
+                await io.sleep(2 * step.seconds + 1)  # whoever cancelled it then will do so again
+            result = self._result(call, key, step)
+        except BaseException as error:
+            call.report_error(self._noted(error))
+            raise
+        # Not `identify`: a version may be a callable that reaches a source.
+        call.arguments, call.key, call.slot = arguments, step.cache_id, None
+        if call.parent is not None and function.kind != "action":
+            call.version = function.fixed_version()
+        return call.deliver(result, unfit=_NOT_KEPT)
+
+    def _result(self, call: Call, key: CallKey, step: Step) -> Result[Any]:
+        ending = None
+        if step.raised is not None:
+            ending = self._exception(call, step)
+        elif step.missing:
+            raise self._miss(key, f"was recorded without its value: {step.missing}.")
+        elif step.interrupted:
+            ending = self._miss(key, f"got no further when it was recorded: {step.interrupted} stopped it.")
+        if ending is not None and not (call.function.is_stream and step.value):
+            raise ending
+        data = value_of(step.value, [call.function])
+        return Replayed(step, data if ending is None else self._ending_in(data, ending))
+
+    def _ending_in(self, items: list[Any], error: Exception) -> Iterator[Any]:
+        yield from items
+        raise self._noted(error)
+
+    def _noted(self, error: BaseException) -> BaseException:
+        if isinstance(error, ReplayMiss):
+            self.misses.append(error)
+        return error
+
+    def _exception(self, call: Call, step: Step) -> Exception:
+        assert step.raised is not None
+        error = rebuild_exception(step.raised)
+        if isinstance(error, StaleRead):
+            wanted: Any = getattr(error, "changed", ())
+            asked = {each.cache_id: each for each in self._tape.calls.values() if each.cache_id in wanted}
+            functions = call.engine.registry.functions()
+            error.changed = tuple(
+                Replayed(each, value_of(each.value, [function for function in functions if function.name == each.name]))
+                for each in asked.values()
+            )
+        return error
+
+    def _miss(self, key: CallKey, problem: str) -> ReplayMiss:
+        return ReplayMiss(f"Replaying {self.id!r}: {brief_call(key[0], ANY.decode(key[1]))} {problem}")
+
+    def _live_caller(self, call: Call) -> StepId | None:
+        frame = call.parent
+        while frame is not None and frame.call not in self._live:
+            frame = frame.parent
+        return None if frame is None else self._live[frame.call]
+
+    def _open(self, outer: Context) -> None:
+        self._tape = Tape(self._load(self.id, outer))
+        self._live: dict[Call, StepId] = {}
+
+    def _place_in(self, others: tuple[Block, ...]) -> tuple[Block, ...]:
+        return (*(block for block in others if not isinstance(block, Replay)), self)
+
+
+def from_ledger(ledger: Ledger, attempt: int | None) -> Callable[[str, Context], list[Step]]:
+    """Loads one attempt of a run, by default the last."""
+
+    def load(id: str, context: Context) -> list[Step]:
+        tenant = label(context.tenant)
+        run = ledger.run((tenant, id)) or ledger.run(("", id))
+        # The scope may be opened inside the replay. Each step still answers only its own tenant.
+        if run is None and not tenant and (runs := ledger.runs(id=id, limit=2)):
+            if len(runs) > 1:
+                raise ReplayMiss(f"Several tenants have a run {id!r}. Replay it inside cache.scope(tenant=...).")
+            run = runs[0]
+        if run is None:
+            raise ReplayMiss(f"The ledger {ledger.where} has no run {id!r}{' for this tenant' * bool(tenant)}.")
+        if attempt is not None and attempt not in range(1, run.attempts + 1):
+            raise ContractError(f"The run {id!r} has attempts 1 to {run.attempts}, and no attempt {attempt!r}.")
+        return [each.step for each in all_steps(ledger, run) if each.step.attempt == (attempt or run.attempts)]
+
+    return load

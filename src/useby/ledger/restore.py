@@ -1,0 +1,124 @@
+"""Turns the ledger's records back into values and results. Nothing is ever imported for them."""
+
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, TypeVar
+
+from useby.core.call import Call
+from useby.core.classes import class_name, field_names
+from useby.core.codec import ANY, Codec, Undecodable, digest
+from useby.core.entry import Decay, Entry, Source
+from useby.core.function import Function
+from useby.core.ledger import KeptSnapshot, Snapshot, Step
+from useby.core.result import Result
+from useby.core.tags import CALL, VALUE
+from useby.core.units import utc
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+def loaded_class(name: str, base: type) -> type | None:
+    """The subclass of `base` with this name, if its module is already imported."""
+    module, _, qualified = name.partition(":")
+    found: object = sys.modules.get(module)
+    if found is not None and "<locals>" in qualified:
+        return _latest_local_class(name, base)
+    for part in qualified.split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # a module's __getattr__ could import something
+    return found if isinstance(found, type) and issubclass(found, base) else None
+
+
+def _latest_local_class(name: str, base: type) -> type | None:
+    classes, met, latest = [base], set(), None
+    for cls in classes:
+        if id(cls) not in met:
+            met.add(id(cls))
+            classes += type.__subclasses__(cls)
+            latest = cls if class_name(cls) == name else latest
+    return latest
+
+
+class LoadedClasses(Codec):
+    """Restores an instance of any class that is already imported, and any other as a dict of its fields."""
+
+    def __init__(self) -> None:
+        super().__init__(lenient=True)
+        self._found: dict[str, type | None] = {}
+
+    def _moved(self, name: str) -> type | None:
+        if name not in self._found:
+            cls = loaded_class(name, object)
+            self._found[name] = cls if cls is not None and field_names(cls) is not None else None
+        return self._found[name]
+
+
+def value_of(data: bytes, functions: Iterable[Function]) -> Any:
+    """Actions and real-time tools need no return annotation, and a class may have changed since."""
+    for codec in (function.values for function in functions):
+        try:
+            return codec.decode(data)
+        except Undecodable:
+            pass
+    try:
+        return LoadedClasses().decode(data)
+    except Undecodable:
+        return ANY.decode(data)
+
+
+def entry_of(record: Snapshot, tags: list[str]) -> Entry:
+    sources = tuple([Source(each.publisher, each.url, each.fetched_at, each.field) for each in record.sources])
+    return Entry(
+        name=record.name,
+        kind=record.kind,  # type: ignore[arg-type]
+        cache_id=record.cache_id,
+        digest=digest(record.value),
+        value=record.value,
+        arguments=record.arguments,
+        versions=b"",
+        window=record.window,
+        made_at=record.as_of,
+        as_of=record.as_of,
+        stored_at=record.as_of,
+        own_until=record.expires_at,
+        expires_at=record.expires_at,
+        seconds=0.0,
+        usd=0.0,
+        decays={f"{record.cache_id}{number}": Decay(*decay) for number, decay in enumerate(record.decays)},
+        own=[],
+        tags=tags,
+        sources=sources,
+    )
+
+
+class Replayed(Result[T_co]):
+    """A step again, with the age and confidence that it had."""
+
+    __slots__ = ("_confidence",)
+
+    def __init__(self, step: Step, data: T_co) -> None:
+        super().__init__(data, "replay", step.reason, entry_of(step, []), step.at, step.is_stale)
+        self._confidence = step.confidence
+
+    @property
+    def confidence(self) -> float:
+        return self._confidence
+
+
+class SnapshotResult(Result[T_co]):
+    """A value as it was first seen. Its age and confidence are those of now."""
+
+    __slots__ = ("first_seen", "last_seen")
+
+    def __init__(self, kept: KeptSnapshot, data: T_co, now: float) -> None:
+        super().__init__(data, "replay", "a snapshot from the ledger", entry_of(kept.snapshot, []), now)
+        self.first_seen: datetime = utc(kept.first_seen)
+        self.last_seen: datetime = utc(kept.last_seen)
+
+
+def reused(call: Call, step: Step, reason: str) -> Result[Any]:
+    """Deliver an earlier step as this call's result, with its true age. Nothing made from it is stored."""
+    entry = entry_of(step, [CALL, *step.tags, VALUE + step.cache_id])
+    data = value_of(step.value, [call.function])
+    result = Result(data, "replay", reason, entry, call.engine.clock(), step.is_stale)
+    return call.deliver(result, unfit=reason)

@@ -1,0 +1,95 @@
+"""A new attempt at a run: what completed before is not done again."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+from useby.core.act import identify_action
+from useby.core.begin import Begin
+from useby.core.call import Call, Work
+from useby.core.errors import ContractError
+from useby.core.freshness import Verdict
+from useby.core.io import IO
+from useby.core.ledger import Step
+from useby.core.read import reason_to_ask_source
+from useby.core.result import Result
+from useby.ledger.block import run_afresh
+from useby.ledger.capture import CallKey, key_of
+from useby.ledger.restore import reused
+from useby.ledger.tape import Matcher, ancestors, calls_in
+
+_ON_REUSED_READS = Verdict("run", "retry", "it is made again from the last attempt's tool outputs")
+
+
+class Retry:
+    def __init__(self, steps: Sequence[Step], *, reuses_reads: bool) -> None:
+        attempts: dict[int, list[Step]] = defaultdict(list)
+        for step in steps:
+            attempts[step.attempt].append(step)
+        self._queues: dict[CallKey, deque[Step]] = defaultdict(deque)
+        # An attempt repeats the one before it, but may have died sooner: what it did not reach still counts.
+        for attempt in sorted(attempts, reverse=True):
+            for key, done in _completed(attempts[attempt], reuses_reads).items():
+                self._queues[key] += done[len(self._queues[key]) :]
+            reuses_reads = reuses_reads and any(step.retry == "reuse" for step in attempts[attempt])
+        self._matcher = Matcher(step for queue in self._queues.values() for step in queue)
+        self._reads_left = sum(step.kind == "tool" for queue in self._queues.values() for step in queue)
+        self._written: set[str] = set()
+        self._lock = threading.Lock()
+
+    async def begin(self, io: IO, call: Call, arguments: bytes, proceed: Begin) -> Result[Any] | Work:
+        function = call.function
+        if function.kind == "action":
+            if (step := self._take(call, arguments)) is not None:
+                return _again(call, step, f"it completed in attempt {step.attempt}")
+            self._written.update(function.writes.render(call.bound, call.context.tenant))
+        elif not call.is_recheck and reason_to_ask_source(call.context) is None:
+            if function.kind == "tool":
+                step = self._take(call, arguments)
+                # An action of this attempt has outdated what was read under its tags.
+                if step is not None and self._written.isdisjoint(step.tags):
+                    return _again(call, step, f"it was reused from attempt {step.attempt}")
+            elif function.kind == "answer" and self._reads_left:  # the stored one may rest on other facts
+                return run_afresh(call, _ON_REUSED_READS)
+        return await proceed(io, call)
+
+    def _take(self, call: Call, arguments: bytes) -> Step | None:
+        key = self._matcher.key_for(call, arguments)
+        with self._lock:
+            if not (queue := self._queues.get(key)):
+                return None
+            self._reads_left -= queue[0].kind == "tool"
+            return queue.popleft()
+
+
+def _completed(steps: Sequence[Step], with_reads: bool) -> dict[CallKey, list[Step]]:
+    """Without the calls inside one that will itself be reused."""
+    calls = calls_in(steps)
+
+    def is_reused(step: Step) -> bool:
+        is_read = with_reads and step.kind == "tool" and not step.missing
+        return step.has_returned and step.role != "recheck" and (step.kind == "action" or is_read)
+
+    completed: dict[CallKey, list[Step]] = defaultdict(list)
+    for step in filter(is_reused, calls.values()):
+        outer = [each for each in ancestors(step, calls) if is_reused(each) or each.role == "recheck"]
+        # A tool may be read again after all, and an action inside it must still not run twice.
+        if not any(step.kind == "tool" or each.kind == "action" for each in outer):
+            completed[key_of(step)].append(step)
+    return completed
+
+
+def _again(call: Call, step: Step, reason: str) -> Result[Any]:
+    call.enter()
+    try:
+        if step.missing:
+            raise ContractError(f"{step.name} did not run: {reason}, but its result could not be kept: {step.missing}.")
+        if step.kind == "action":
+            identify_action(call)
+        else:
+            call.identify()
+    except BaseException as error:
+        call.report_error(error)
+        raise
+    return reused(call, step, reason)

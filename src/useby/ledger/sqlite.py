@@ -1,0 +1,133 @@
+"""The ledger's connection to a SQLite file, or to a database in memory."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import apsw
+
+from useby.core.errors import LedgerUnavailable
+from useby.core.ledger import FORMAT
+from useby.ledger.connection import LAZY_PATIENCE, PATIENCE, SCHEMA, Access, Connection, Row, Session, check_format
+from useby.stores.database import Database, make_private_directory, make_private_file
+
+T = TypeVar("T")
+
+FILE_NAME = "ledger.db"
+_FILE_ENDINGS = (".db", ".sqlite", ".sqlite3")
+_APPLICATION_ID = int.from_bytes(b"usby")
+_LOG_BYTES = 16 * 2**20
+
+
+class _Session:
+    def __init__(self, db: apsw.Connection) -> None:
+        self._db = db
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._db.execute(sql, parameters).fetchall()
+
+    def each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            self._db.executemany(sql, rows)
+
+
+class _InMemory(Database):
+    def close(self) -> None:
+        """Closing would lose it. A fork gets a copy."""
+
+
+class SQLiteConnection(Connection):
+    def __init__(self, path: str | None) -> None:
+        """`path` is a file, a directory for one, or None for memory."""
+        if path is not None and not (os.path.isfile(path) or path.lower().endswith(_FILE_ENDINGS)):
+            path = os.path.join(path, FILE_NAME)
+        self.path = path and os.path.abspath(path)
+        self.where = self.path or "in memory"
+        self._database = (Database if path else _InMemory)(self._connect, self._last_write)
+        self._inode: int | None = None
+        self._is_durable: bool | None = None
+
+    def exists(self) -> bool:
+        return self.path is None or os.path.exists(self.path)
+
+    def transact(self, access: Access, work: Callable[[Session], T]) -> T:
+        return self._run(
+            LAZY_PATIENCE if access in ("glance", "lazy", "tidy") else PATIENCE, self._transact, access, work
+        )
+
+    def scrub(self) -> None:
+        self._run(PATIENCE, lambda db: db.execute("VACUUM").fetchall())
+        self._run(PATIENCE, lambda db: db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _run(self, patience: float, work: Callable[..., T], *args: Any) -> T:
+        try:
+            # Writes to a file that has been removed or replaced would succeed, and be lost.
+            if self._inode is not None and self._inode != self._read_inode():
+                self._inode = None
+                self.close()
+            return self._database.run(patience, work, *args)
+        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
+            raise LedgerUnavailable(f"The ledger {self.where} is damaged, and was left untouched: {error}") from error
+        except (apsw.Error, OSError) as error:
+            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: {error}") from error
+
+    def _transact(self, db: apsw.Connection, access: Access, work: Callable[[Session], T]) -> T:
+        is_read = access in ("read", "glance")
+        if not is_read and (is_durable := access in ("durable", "exclusive")) != self._is_durable:
+            db.pragma("synchronous", "FULL" if is_durable else "NORMAL")
+            self._is_durable = is_durable
+        db.execute("BEGIN" if is_read else "BEGIN IMMEDIATE")
+        result = work(_Session(db))
+        db.execute("COMMIT")
+        return result
+
+    def _read_inode(self) -> int | None:
+        try:
+            return os.stat(self.path).st_ino if self.path else None
+        except OSError:
+            return None
+
+    def _last_write(self) -> int | None:
+        try:
+            return os.stat(f"{self.path}-wal").st_mtime_ns if self.path else None
+        except OSError:
+            return None
+
+    def _connect(self) -> apsw.Connection:
+        if self.path is not None:
+            make_private_directory(os.path.dirname(self.path))
+            make_private_file(self.path)
+        db = apsw.Connection(self.path or ":memory:")
+        try:
+            self._prepare(db)
+        except BaseException:
+            db.close(force=True)
+            raise
+        self._inode, self._is_durable = self._read_inode(), None
+        return db
+
+    def _prepare(self, db: apsw.Connection) -> None:
+        is_new = self._check(db)  # before anything is written
+        db.pragma("journal_mode", "wal")
+        db.pragma("cache_size", -16384)
+        db.pragma("wal_autocheckpoint", _LOG_BYTES // 4096)
+        db.pragma("journal_size_limit", _LOG_BYTES)
+        if is_new:
+            db.execute("BEGIN IMMEDIATE")
+            if self._check(db):
+                db.execute(SCHEMA.format(serial="INTEGER PRIMARY KEY", bytes="BLOB", keyed="WITHOUT ROWID")).fetchall()
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT}").fetchall()
+            db.execute("COMMIT")
+
+    def _check(self, db: apsw.Connection) -> bool:
+        """Whether the database is empty. Raises unless it is that, or a ledger that this release can read."""
+        application, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+        ).get
+        if tables and application != _APPLICATION_ID:
+            raise LedgerUnavailable(f"{self.where} is a database, but not a useby ledger. It was left untouched.")
+        check_format(version, self.where)
+        return not tables

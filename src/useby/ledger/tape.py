@@ -1,0 +1,137 @@
+"""The calls of one attempt, ready to be matched: repeated ones in order, the rest by content."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+from useby.core.call import Call
+from useby.core.codec import ANY
+from useby.core.errors import did_you_mean
+from useby.core.ledger import Step
+from useby.ledger.capture import CallKey, arguments_as_before, key_of, key_of_call
+from useby.ledger.compare import brief_call, differences, each_difference
+
+CALL_KINDS = ("tool", "answer", "model", "action")
+StepId = tuple[int, int]
+_MOST_COMPARED = 500
+
+
+def id_of(step: Step) -> StepId:
+    return step.opening, step.number
+
+
+def parent_of(step: Step) -> StepId | None:
+    return (step.opening, step.parent) if step.parent else None
+
+
+def calls_in(steps: Iterable[Step]) -> dict[StepId, Step]:
+    """In the order that they began. A call that outlived its block has two steps, and the later one stands."""
+    latest = {id_of(step): step for step in steps if step.kind in CALL_KINDS}
+    return {id: latest[id] for id in sorted(latest)}
+
+
+def ancestors(step: Step, calls: dict[StepId, Step]) -> Iterator[Step]:
+    while step.parent < step.number and (parent := calls.get((step.opening, step.parent))) is not None:
+        yield (step := parent)
+
+
+class Matcher:
+    """Gives a call the key that it was recorded under, even if its function has since gained a default argument."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.by_name: dict[str, dict[CallKey, list[Step]]] = defaultdict(dict)
+        for step in steps:
+            self.by_name[step.name].setdefault(key_of(step), []).append(step)
+
+    def key_for(self, call: Call, arguments: bytes) -> CallKey:
+        key = key_of_call(call, arguments)
+        recorded = self.by_name.get(key[0])
+        if not recorded or key in recorded or not (example := next(iter(recorded))[1]):
+            return key
+        older = key_of_call(call, arguments_as_before(call, ANY.decode(example)))
+        return older if older in recorded else key
+
+
+class Tape(Matcher):
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.calls = calls_in(steps)
+        super().__init__(self.calls.values())
+        self._by_place: dict[tuple[CallKey, StepId | None], deque[Step]] = defaultdict(deque)
+        self._anywhere: dict[CallKey, deque[Step]] = {}
+        self._last_in: dict[tuple[CallKey, StepId | None], Step] = {}
+        self._children: dict[StepId | None, list[StepId]] = defaultdict(list)
+        self._used: set[StepId] = set()
+        self._lock = threading.Lock()
+        for id, step in self.calls.items():
+            parent = parent_of(step)
+            self._children[parent].append(id)
+            if step.role != "recheck":
+                self._by_place[key_of(step), parent].append(step)
+
+    def take(self, key: CallKey, parent: StepId | None, *, may_repeat: bool = False) -> Step | None:
+        """The next step of this call: from inside the same caller if there is one, or else from anywhere."""
+        with self._lock:
+            place = (key, parent)
+            if (step := self._next(self._by_place.get(place))) is not None:
+                self._last_in[place] = step
+            elif may_repeat and place in self._last_in:
+                return self._last_in[place]
+            elif (recorded := self.by_name.get(key[0], {}).get(key)) is None:
+                return None
+            else:
+                if key not in self._anywhere:
+                    self._anywhere[key] = deque(each for each in recorded if each.role != "recheck")
+                if (step := self._next(self._anywhere[key])) is None:
+                    return recorded[-1] if may_repeat else None
+                if may_repeat and parent is not None:  # borrowed: its own caller still gets it
+                    return step
+            self._used.add(id_of(step))
+            return step
+
+    def skip_inside(self, step: Step) -> None:
+        """Its body will not run, so the calls that the body made must not answer later ones."""
+        with self._lock:
+            inside = list(self._children.get(id_of(step), ()))
+            for id in inside:
+                if id not in self._used:
+                    self._used.add(id)
+                    inside += self._children.get(id, ())
+
+    def unused(self) -> list[Step]:
+        """The outermost calls that nothing has asked for."""
+        outermost = (self.calls[id] for id in self._children.get(None, ()) if id not in self._used)
+        return [step for step in outermost if step.role == "call"]
+
+    def why_not(self, key: CallKey) -> str:
+        """The nearest recorded call, and what differs. It shows nothing of another tenant's or principal's."""
+        name, arguments, walls, _ = key
+        recorded = self.by_name.get(name, {})
+        if key in recorded:
+            times = sum(step.role != "recheck" for step in recorded[key])
+            return f"It was recorded {'once' if times == 1 else f'{times} times'}, and this is one call more."
+        if any(other[1:3] == key[1:3] for other in recorded):
+            return "It was recorded under another sample."
+        if any(other[1] == arguments for other in recorded):
+            return "It was recorded under another tenant or principal."
+        if not (visible := [other for other in recorded if other[2] == walls and other[1]]):
+            names = [other for other, keys in self.by_name.items() if any(each[2] == walls for each in keys)]
+            if not names:
+                return "It has no calls under this tenant and principal."
+            return f"It has no call to {name}. {did_you_mean(name, names)}"
+        visible.sort(key=lambda other: id_of(recorded[other][-1]) in self._used)
+        now = ANY.decode(arguments)
+        then = min((ANY.decode(other[1]) for other in visible[:_MOST_COMPARED]), key=lambda old: _distance(old, now))
+        return f"The nearest recorded call is {brief_call(name, then)}: {differences(then, now)}."
+
+    def _next(self, queue: deque[Step] | None) -> Step | None:
+        while queue and id_of(queue[0]) in self._used:
+            queue.popleft()
+        return queue[0] if queue else None
+
+
+def _distance(then: Any, now: Any) -> tuple[int, float]:
+    found = list(each_difference(then, now))
+    old, new = (str(side)[:200] for side in found[0][1:]) if found else ("", "")
+    return len(found), -SequenceMatcher(None, old, new).ratio()

@@ -1,0 +1,87 @@
+"""Work that someone wants to know the end of."""
+
+from typing import Any
+
+from useby.core.call import Call, Work
+from useby.core.codec import ANY, Unencodable, join_items
+from useby.core.io import IO
+from useby.core.result import Result
+from useby.ledger.capture import MAX_RECORDED_BYTES, result_fields, secrets_of
+from useby.ledger.exceptions import record_exception
+
+
+class Watched:
+    """Passes everything on to the real work, and gives `ended` the fields of its step."""
+
+    def __init__(self, call: Call, work: Work) -> None:
+        self.call, self._work, self.context = call, work, work.context
+        self._items: list[bytes] = []
+        self._size = 0
+        self._missing = ""
+        self._others = call.on_item
+        call.on_item = self._add_item
+
+    async def ended(self, io: IO, fields: dict[str, Any], result: Result[Any] | None) -> None:
+        raise NotImplementedError
+
+    def interrupted(self, fields: dict[str, Any]) -> None:
+        """It must not wait: this may be a finalizer, or a task that was cancelled."""
+        raise NotImplementedError
+
+    def spoil(self, reason: str) -> None:
+        self._work.spoil(reason)
+
+    def idle(self, is_idle: bool) -> None:
+        self._work.idle(is_idle)
+
+    async def finish(self, io: IO, value: Any, encoded: bytes | None = None) -> Result[Any]:
+        try:
+            result = await self._work.finish(io, value, encoded)
+        except BaseException as error:
+            await self._failed(io, error)
+            raise
+        fields = result_fields(result)
+        if "missing" in fields and (self._items or self._missing):  # a stream that the store could not take
+            fields |= {"missing": ""} | self.items_so_far()
+        await self.ended(io, fields, result)
+        return result
+
+    async def fail(self, io: IO, error: BaseException, *, may_fall_back: bool = True) -> Result[Any] | None:
+        try:
+            result = await self._work.fail(io, error, may_fall_back=may_fall_back)
+        except BaseException as worse:
+            await self._failed(io, worse)
+            raise
+        await (self._failed(io, error) if result is None else self.ended(io, result_fields(result), result))
+        return result
+
+    def items_so_far(self) -> dict[str, Any]:
+        if self._missing:
+            return {"missing": self._missing}
+        return {"value": join_items(list(self._items))} if self._items else {}
+
+    async def _failed(self, io: IO, error: BaseException) -> None:
+        fields = failure_fields(self.call, error) | self.items_so_far()
+        if isinstance(error, Exception):
+            await self.ended(io, fields, None)
+        else:
+            self.interrupted(fields)
+
+    def _add_item(self, item: Any) -> None:
+        if self._others is not None:
+            self._others(item)
+        if self._missing:
+            return
+        try:
+            self._items.append(ANY.encode(item))
+            self._size += len(self._items[-1])
+            if self._size > MAX_RECORDED_BYTES:
+                raise Unencodable(f"it is larger than {MAX_RECORDED_BYTES // 2**20} MiB")
+        except Unencodable as error:
+            self._items, self._missing = [], str(error)
+
+
+def failure_fields(call: Call, error: BaseException) -> dict[str, Any]:
+    if isinstance(error, Exception):
+        return {"raised": record_exception(error, secrets_of(call))}
+    return {"interrupted": type(error).__name__}
