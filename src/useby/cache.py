@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast, get_args, overload
 
 from useby.core import scope, writing
 from useby.core.contract import ActionOptions, AnswerOptions, ToolOptions, one_of
@@ -13,19 +13,25 @@ from useby.core.engine import Clock, Engine, Mode
 from useby.core.errors import ContractError
 from useby.core.fingerprint import Transparent
 from useby.core.io import AWAITING, BLOCKING, complete
+from useby.core.ledger import label
 from useby.core.override import Overriding
 from useby.core.registry import Registry
+from useby.core.result import Result
 from useby.core.scope import ContextBlock, Freshness
 from useby.core.stats import Hook
 from useby.core.store import Store
 from useby.core.tags import clean_tag
 from useby.core.threads import follow_threads
+from useby.ledger import BESIDE_THE_STORE, LedgerSetting, named_ledger
 from useby.risk.policy import LearnedPolicy
 from useby.risk.staleness import with_staleness
 from useby.stores import open_store
 
 if TYPE_CHECKING:
     from useby.core.typed import Decorator
+    from useby.ledger.archive import Archive
+    from useby.ledger.recording import Recording, RetryMode
+    from useby.ledger.replay import Model, OnMiss, Replay
 
 
 class Cache(Transparent):
@@ -33,12 +39,14 @@ class Cache(Transparent):
 
     `url` defaults to $USEBY_URL, else SQLite in ./.useby/. `deploy` ($USEBY_DEPLOY) joins every key.
     `mode` ($USEBY_MODE) is "on", "shadow" or "off". `contract` is a TOML file, or None for none.
+    `ledger` ($USEBY_LEDGER) keeps snapshots and runs: by default beside the store, and nowhere if it is None.
     """
 
     def __init__(
         self,
         url: str | Store | None = None,
         *,
+        ledger: LedgerSetting = BESIDE_THE_STORE,
         deploy: str | None = None,
         contract: str | os.PathLike[str] | None = DEFAULT_PATH,
         require_tenant: bool = False,
@@ -59,11 +67,19 @@ class Cache(Transparent):
             require_tenant=require_tenant,
             hooks=hooks,
         )
+        ledger = named_ledger(ledger)
+        is_named = bool(url or os.environ.get("USEBY_URL")) or ledger is not BESIDE_THE_STORE
+        _with_ledger(self.home, ledger, is_named)
 
     @property
     def engine(self) -> Engine:
         """The engine in force here: `home`, unless it is overridden."""
         return self.home.acting_in(scope.current.get())
+
+    @property
+    def archive(self) -> "Archive":
+        """The way to the ledger in force here."""
+        return cast("Archive", self.engine.witness)
 
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> "Decorator": ...
@@ -108,25 +124,58 @@ class Cache(Transparent):
         self,
         url: str | Store = "memory://",
         *,
+        ledger: LedgerSetting = BESIDE_THE_STORE,
         clock: Clock | None = None,
         deploy: str | None = None,
         mode: Mode | None = None,
     ) -> ContextBlock:
-        """Run the same functions on another store, for tests and evals. Other work is not affected."""
+        """Run the same functions on another store and ledger, for tests and evals. Other work is not affected."""
         home = self.home
         return Overriding(
             home,
-            lambda: Engine(
-                open_store(url),
-                home.registry,
-                make_policy=LearnedPolicy,
-                clock=clock or home.clock,
-                deploy=deploy or home.deploy,
-                mode=one_of(mode or home.mode, get_args(Mode), "The mode"),
-                require_tenant=home.require_tenant,
-                hooks=home.hooks,
+            lambda: _with_ledger(
+                Engine(
+                    open_store(url),
+                    home.registry,
+                    make_policy=LearnedPolicy,
+                    clock=clock or home.clock,
+                    deploy=deploy or home.deploy,
+                    mode=one_of(mode or home.mode, get_args(Mode), "The mode"),
+                    require_tenant=home.require_tenant,
+                    hooks=home.hooks,
+                ),
+                ledger,
+                True,
             ),
         )
+
+    def run(self, id: object, *, retry: "RetryMode | None" = None, hold: bool = False) -> "Recording":
+        """Record every call made inside. `retry` starts a new attempt; `hold` keeps the run for ever."""
+        from useby.ledger.recording import Recording
+
+        return Recording(self.archive, self.engine.clock, id, retry=retry, hold=hold)
+
+    def replay(
+        self, id: object, *, model: "Model" = "recorded", on_miss: "OnMiss" = "error", attempt: int | None = None
+    ) -> "Replay":
+        """Answer every call made inside from a run's last attempt. No source is reached, and no action runs."""
+        from useby.ledger.replay import Replay, from_ledger
+
+        return Replay(id, from_ledger(self.archive.ledger, attempt), model=model, on_miss=on_miss)
+
+    def note(self, note: object = None, /, **fields: object) -> None:
+        """Add plain data, such as the model's reasoning, to the run that is open here, if one is."""
+        from useby.ledger.recording import add_note
+
+        add_note(note, fields)
+
+    def snapshot(self, cache_id: str) -> Result[Any]:
+        """The exact value behind a cache_id of this scope, whatever has become of its entry."""
+        return self.archive.snapshot(cache_id)
+
+    def resolve(self, action: str | Callable[..., Any], key: object, *, ran: bool, result: object = None) -> None:
+        """Settle an "outcome unknown": the action `ran`, and returns `result` from now on, or it may run again."""
+        self.archive.resolve(label(scope.current.get().tenant), action, key, ran=ran, result=result)
 
     def invalidate(self, *tags: str) -> None:
         """End every entry under these tags, in every process, tenant and version."""
@@ -165,3 +214,10 @@ class Cache(Transparent):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _with_ledger(engine: Engine, ledger: LedgerSetting, is_named: bool) -> Engine:
+    from useby.ledger.archive import Archive
+
+    engine.witness = Archive(engine, ledger, is_named=is_named)
+    return engine

@@ -34,6 +34,16 @@ async def begin_action(io: IO, call: Call) -> "Act":
     return act
 
 
+def identify_action(call: Call) -> None:
+    """An action has no key, so arguments that have no encoding only make its cache_id unique."""
+    try:
+        call.arguments = call.function.arguments.encode(call.bound, call.function.parameters.learn)
+    except ContractError:
+        call.arguments = b""
+    call.key = call.call_hash = digest(call.function.call_prefix + (call.arguments or os.urandom(16)))
+    call.slot = None
+
+
 class Act:
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -41,16 +51,7 @@ class Act:
         self.frame = Frame(call, [])  # takes what the body cites and spends
         self._seen = Seen(call.context.seen, passes_up=False)
         self.context = replace(call.context, writing=self.writing, frame=self.frame, seen=self._seen, is_plain=False)
-        self._identify()
-
-    def _identify(self) -> None:
-        """An action has no key, so arguments that have no encoding only make its cache_id unique."""
-        call = self.call
-        try:
-            call.arguments = call.function.arguments.encode(call.bound, call.function.parameters.learn)
-        except ContractError:
-            call.arguments = b""
-        call.key = call.call_hash = digest(call.function.call_prefix + (call.arguments or os.urandom(16)))
+        identify_action(call)
 
     def spoil(self, reason: str) -> None:
         """Nothing of an action is stored."""

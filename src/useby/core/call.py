@@ -1,5 +1,6 @@
 """One call: its key, and the reports that its outcome makes to its caller, the statistics and the hooks."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -65,6 +66,7 @@ class Call:
         "is_cold",
         "_bound",
         "is_recheck",
+        "on_item",
         "alias",
     )
     # Set by `identify`.
@@ -85,6 +87,7 @@ class Call:
         self.wave = 0
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
         self.is_cold = False  # the shortcut has just found no entry
+        self.on_item: Callable[[Any], None] | None = None  # told of each item that a stream passes on
         self._call_hash: str | None = None
         self._bound: dict[str, Any] | None = None
         self.alias: str | None = None  # an adapter's own name for exactly these arguments, which saves reading them
@@ -173,7 +176,10 @@ class Call:
         absorbed: Entry | None = None,
     ) -> Result[Any]:
         """Report a result. `unfit` is why it was not stored; `saved` is in seconds and dollars."""
-        entry = result.entry
+        entry, slot = result.entry, self.slot
+        is_repeat = slot is not None and result.source == "cached" and slot.entry.cache_id == entry.cache_id
+        if not is_repeat and result.source != "replay":
+            self.engine.witness.saw(self, entry, result.read_at, result.source == "cached")
         if (parent := self.parent) is not None:
             if unfit:
                 parent.spoil(f"it used {entry.name}, which was not stored")

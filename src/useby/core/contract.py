@@ -65,6 +65,7 @@ class AnswerOptions(ToolOptions, total=False):
 class ActionOptions(CommonOptions, total=False):
     writes: Tags
     requires_fresh: Tags
+    idempotency_key: str | Callable[..., object]
 
 
 OPTIONS: dict[Kind, list[str]] = {
@@ -91,6 +92,7 @@ class Contract(Struct, frozen=True, kw_only=True):
     reads: Tags = ()
     writes: Tags = ()
     requires_fresh: Tags = ()
+    idempotency_key: Tags | None = None
     ignore: tuple[str, ...] = ()
     key: Mapping[str, Callable[[Any], object]] = {}
     store_if: Callable[[Any], object] | None = None
@@ -186,6 +188,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "reads": _tags,
     "writes": _tags,
     "requires_fresh": _tags,
+    "idempotency_key": _checked(lambda key: _is_text(key) or callable(key), 'a template, such as "{order_id}"'),
     "ignore": _texts,
     "fold_case": _flag,
     "store_if": _function,

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from useby.core.codec import canonical
 from useby.core.errors import StoreUnavailable
@@ -17,6 +17,9 @@ from useby.core.slots import Slots
 from useby.core.stats import Hook, Statistics
 from useby.core.store import Store
 
+if TYPE_CHECKING:
+    from useby.core.begin import Witness
+
 Mode = Literal["on", "shadow", "off"]
 Clock = Callable[[], float]
 
@@ -24,6 +27,8 @@ SWEEP_SECONDS = 2.0
 
 
 class Engine:
+    witness: "Witness"  # set by whoever makes the engine
+
     def __init__(
         self,
         store: Store,

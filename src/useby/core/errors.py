@@ -19,6 +19,22 @@ class StoreUnavailable(Error):
     """The store could not be reached or written."""
 
 
+class LedgerUnavailable(StoreUnavailable):
+    """The ledger could not be reached or written, or is damaged or of a newer format."""
+
+
+class ReplayMiss(Error):
+    """A replay met a call that is not in its recording."""
+
+
+class SnapshotNotFound(Error):
+    """The ledger has no such snapshot in this scope."""
+
+
+class OutcomeUnknown(Error):
+    """An idempotent action did not run, because an earlier attempt may have taken effect."""
+
+
 class StaleRead(Error):
     """An action did not run, because what it relies on has changed or was never read.
 

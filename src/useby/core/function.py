@@ -15,6 +15,7 @@ from useby.core.codec import Codec, Unencodable, canonical, digest
 from useby.core.contract import Contract
 from useby.core.errors import ContractError
 from useby.core.fingerprint import MISSING, Fingerprint, cell_value
+from useby.core.idempotency_key import IdempotencyKey
 from useby.core.tags import Tagger
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Function:
         self.reads = Tagger("reads", contract, self.arguments)
         self.writes = Tagger("writes", contract, self.arguments)
         self.requires_fresh = Tagger("requires_fresh", contract, self.arguments)
+        self.idempotency_key = IdempotencyKey(contract, self.arguments) if contract.idempotency_key else None
         self.call_prefix = canonical(contract.name)
         self._annotated = inspect.unwrap(shape.func if isinstance(shape, partial) else shape)
         self._names = dict(names or {})

@@ -13,6 +13,7 @@ from useby.core.contract import one_of
 from useby.core.errors import ContractError
 
 if TYPE_CHECKING:
+    from useby.core.begin import Interceptor
     from useby.core.engine import Engine
     from useby.core.entry import Entry
     from useby.core.floor import Floor
@@ -127,6 +128,7 @@ class Context(Struct, frozen=True):
     floor: "Floor | None" = None
     writing: "Writing | None" = None
     override: Override | None = None
+    interceptors: "tuple[Interceptor, ...]" = ()  # runs and replays
     seen: Seen | None = None
     # In a thread started inside a block: the block whose freshness it follows, while that lasts.
     lender: Seen | None = None

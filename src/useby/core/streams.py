@@ -1,6 +1,6 @@
 """Drives generators: each item is passed on as it comes, and the whole is stored once it is exhausted."""
 
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ class Stream:
         # A bad call fails here, as it would undecorated. The key waits for the first item, as the body does.
         call.bound  # noqa: B018
 
-    async def begin(self, io: IO) -> list[Any] | None:
+    async def begin(self, io: IO) -> Iterable[Any] | None:
         """The items, if the body need not run."""
         # It runs under the scope of its call, but starts now, and is an input of whoever reads it.
         made, reader = self.call, current.get()
@@ -39,12 +39,14 @@ class Stream:
             context = replace(context, frame=reader.frame, is_plain=False)
         if innermost(reader.writing) is not None:
             context = replace(context, writing=reader.writing, is_plain=False)
+        if reader.interceptors and not any(each.is_open for each in context.interceptors):
+            context = replace(context, interceptors=reader.interceptors, is_plain=False)
         call = self.call = Call(made.function, context, made.args, made.kwargs)
         call.is_recheck = made.is_recheck
         work = await begin(io, call)
         if isinstance(work, Result):
             self._result = work
-            return list(work.data)
+            return iter(work.data)  # a replay may raise after its last item
         self._work: Work = work
         self._context = work.context
         return None
@@ -62,6 +64,8 @@ class Stream:
     def add(self, item: Any) -> None:
         """Note an item as it is now: its reader may change it."""
         self._has_started = True
+        if self.call.on_item is not None:
+            self.call.on_item(item)
         if self._keeps_items:
             self._items.append(item)
         if self._encoded is None:
