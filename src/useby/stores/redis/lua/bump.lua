@@ -1,0 +1,3 @@
+open_history()
+call('HSET', history, 'floor', whole(tick()))
+return clock

@@ -1,0 +1,16 @@
+-- Runs first on every connection, and every so often after. A restart or failover may have lost invalidations.
+local quarantine_ms = ARGV[2] * 1000
+local row = call('HMGET', history, 'server', 'opens')
+if not row[1] then return 0 end
+open_history()
+local opens = tonumber(row[2]) or 0
+if row[1] ~= identity() then
+  start_epoch()
+  opens = now + math.floor(quarantine_ms)
+  call('HSET', history, 'opens', whole(opens))
+end
+if now < opens and opens <= now + quarantine_ms then
+  return redis.error_reply('TRYAGAIN the primary is new, and waits until no host can be using the old one')
+end
+if call('PTTL', history) < LONGEST_MS - 86400000 then call('PEXPIRE', history, LONGEST_MS) end
+return clock

@@ -1,0 +1,138 @@
+"""Reads a Redis URL. No error quotes it, since any part of a mistyped URL may be the password."""
+
+import os
+import re
+from typing import Literal
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from useby.core.errors import ContractError, did_you_mean
+from useby.core.units import seconds
+
+Address = tuple[str, int]  # port 0 marks a Unix socket's path
+Kind = Literal["standalone", "unix", "sentinel", "cluster"]
+
+DEFAULT_TIMEOUT = 0.2
+DEFAULT_MAX_TAGS = 1_000_000
+
+_KINDS: dict[str, Kind] = {"": "standalone", "unix": "unix", "sentinel": "sentinel", "cluster": "cluster"}
+_TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
+_LOGINS = ("username", "password", "sentinel_username", "sentinel_password")
+_OPTIONS = ("prefix", "timeout", "max_tags", "db", *_LOGINS, *_TLS_OPTIONS)
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    kind: Kind
+    addresses: list[Address]
+    service: str
+    db: int
+    prefix: str
+    timeout: float
+    max_tags: int
+    logins: dict[str, str]
+    tls: dict[str, str | bool] | None
+
+    def __repr__(self) -> str:
+        scheme = "redis" + "s" * (self.tls is not None) + f"+{self.kind}" * (self.kind != "standalone")
+        path = "".join(f"/{part}" for part in (self.service, self.kind != "unix" and self.db) if part)
+        query = f"?prefix={self.prefix}" * (self.prefix != "useby")
+        return f"{scheme}://{','.join(map(show, self.addresses))}{path}{query}"
+
+
+def show(address: Address) -> str:
+    host, port = address
+    return host if not port else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def parse_url(url: str) -> Settings:
+    scheme, _, rest = url.strip().partition("://")
+    base, _, suffix = scheme.lower().partition("+")
+    if (kind := _KINDS.get(suffix)) is None:
+        raise ContractError(f"The store URL has the unknown scheme {scheme!r}. {did_you_mean(suffix, [*_KINDS][1:])}")
+    # Generated passwords are pasted in unescaped, with their "/", "?" and "@".
+    query_starts = re.search(rf"\?(?=({'|'.join(_OPTIONS)})=|[^@]*$)", rest, re.IGNORECASE)
+    rest, query = (rest[: query_starts.start()], rest[query_starts.end() :]) if query_starts else (rest, "")
+    if re.search(r"\?\w+=", rest):
+        raise ContractError(f'The Redis URL has an unknown option, or a "?" to write as %3F. Options: {_OPTIONS}.')
+    login, _, place = rest.rpartition("@")
+    options = _options(query)
+    username, _, password = login.partition(":")
+    logins = {"username": unquote(username), "password": unquote(password)}
+    logins |= {name: options[name] for name in _LOGINS if name in options}
+    hosts, *path = [place] if kind == "unix" else place.rstrip("/").split("/")
+    service = unquote(path.pop(0)) if kind == "sentinel" and path else ""
+    if kind == "sentinel" and not service:
+        raise ContractError('A Sentinel URL ends with the name of the service: "redis+sentinel://a,b,c/mymaster".')
+    db = _whole_number(options.get("db", "/".join(path) or "0"), "database", 0)
+    if db and kind == "cluster":
+        raise ContractError("A Redis Cluster has only database 0. Use ?prefix= to keep caches apart.")
+    prefix = options.get("prefix", "useby").rstrip(":")
+    if not re.fullmatch(r"[\w.:-]{1,100}", prefix, re.ASCII):
+        raise ContractError('The Redis URL\'s prefix takes up to 100 letters, digits and "_.:-".')
+    if (timeout := seconds(options.get("timeout", DEFAULT_TIMEOUT), "The Redis URL's timeout")) <= 0:
+        raise ContractError("The Redis URL's timeout must be above zero.")
+    return Settings(
+        kind=kind,
+        addresses=_addresses(hosts, kind),
+        service=service,
+        db=db,
+        prefix=prefix,
+        timeout=timeout,
+        max_tags=_whole_number(options.get("max_tags", str(DEFAULT_MAX_TAGS)), "max_tags", 100),
+        logins={name: value for name, value in logins.items() if value},
+        tls=_tls(options, is_on=base in ("rediss", "valkeys")),
+    )
+
+
+def _options(query: str) -> dict[str, str]:
+    options = {}
+    for pair in filter(None, query.split("&")):
+        name, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise ContractError('The Redis URL has an option with no "=". Write an "&" in a password as %26.')
+        if name.lower() not in _OPTIONS:
+            raise ContractError(f"The Redis URL has the unknown option {name!r}. {did_you_mean(name, _OPTIONS)}")
+        options[name.lower()] = unquote(value)  # unlike parse_qsl, this leaves a password's "+" alone
+    return options
+
+
+def _addresses(hosts: str, kind: Kind) -> list[Address]:
+    if kind == "unix":
+        if not hosts.startswith("/"):
+            raise ContractError('Write a Unix socket as "redis+unix:///absolute/path".')
+        return [(unquote(hosts), 0)]
+    addresses = []
+    for host in hosts.split(","):
+        match = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?", host.strip())
+        if not match or not 0 < (port := int(match[3] or (26379 if kind == "sentinel" else 6379))) < 2**16:
+            raise ContractError('The Redis URL has no valid host and port. Write "redis://user:password@host:6379/0".')
+        addresses.append((match[1] or match[2], port))
+    if len(addresses) > 1 and kind == "standalone":
+        raise ContractError('A URL with several hosts starts with "redis+sentinel://" or "redis+cluster://".')
+    return list(dict.fromkeys(addresses))
+
+
+def _whole_number(text: str, what: str, least: int) -> int:
+    if not re.fullmatch(r"\d+([_,]\d{3})*", text, re.ASCII) or (number := int(text.replace(",", ""))) < least:
+        raise ContractError(f"The Redis URL's {what} must be a whole number, {least} or more.")
+    return number
+
+
+def _tls(options: dict[str, str], *, is_on: bool) -> dict[str, str | bool] | None:
+    given = {name: options[name] for name in _TLS_OPTIONS if name in options}
+    if not is_on:
+        if given:
+            raise ContractError(f'{min(given)} needs a URL that starts with "rediss": this one is not encrypted.')
+        return None
+    for name in given.keys() & _TLS_FILES:
+        given[name] = os.path.abspath(os.path.expanduser(given[name]))
+        if not os.path.exists(given[name]):
+            raise ContractError(f"The Redis URL's {name} names {given[name]}, which does not exist.")
+    needs = given.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    checks_name = _BOOLEANS.get(given.get("ssl_check_hostname", "true").lower())
+    if needs not in ("required", "optional", "none") or checks_name is None:
+        raise ContractError("ssl_cert_reqs is required, optional or none, and ssl_check_hostname is true or false.")
+    return {**given, "ssl_cert_reqs": needs, "ssl_check_hostname": checks_name and needs != "none"}
