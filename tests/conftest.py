@@ -31,15 +31,19 @@ def clock():
     return FakeClock()
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "redis"])
 def store_url(request, tmp_path):
     """Each kind of store, empty."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path / 'store'}"
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "redis"])
 def shared_url(request, tmp_path):
     """Each kind of store that processes can share, empty."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
     return f"sqlite:///{tmp_path / 'store'}"
 
 

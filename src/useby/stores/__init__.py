@@ -34,9 +34,13 @@ def open_store(url: str | Store | None) -> Store:
         if not path.startswith("/") or path == "/":
             raise ContractError('Write a SQLite store as "sqlite:///relative/dir" or "sqlite:////absolute/dir".')
         return SQLiteStore(os.path.expanduser(unquote(path[1:])), _max_bytes(query))
+    if separator and scheme.partition("+")[0] in ("redis", "rediss", "valkey", "valkeys"):
+        from useby.stores.redis import RedisStore
+
+        return RedisStore(store_url(url))
     # The rest of the URL is not shown: it may hold a password.
     problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
-    raise ContractError(f'The store URL {problem}. Use "memory://" or "sqlite:///dir".')
+    raise ContractError(f'The store URL {problem}. Use "memory://", "sqlite:///dir" or "redis://host".')
 
 
 def _max_bytes(query: str) -> int:
