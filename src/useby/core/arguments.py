@@ -66,7 +66,8 @@ class Arguments:
                 has_star and parameter.kind is Parameter.POSITIONAL_OR_KEYWORD
             ):
                 positional.append(keywords.pop(parameter.name))
-        return tuple(positional), keywords.pop(_MORE_KEYWORDS, keywords)
+        more = keywords.pop(_MORE_KEYWORDS, {})
+        return tuple(positional), keywords | more
 
     def for_key(self, bound: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the key sees them."""
