@@ -28,7 +28,7 @@ from useby.risk.staleness import with_staleness
 from useby.stores import open_store
 
 if TYPE_CHECKING:
-    from useby.core.typed import Decorator
+    from useby.core.typed import Cached, Decorator, P, T
     from useby.ledger.archive import Archive
     from useby.ledger.recording import Recording, RetryMode
     from useby.ledger.replay import Model, OnMiss, Replay
@@ -84,7 +84,7 @@ class Cache(Transparent):
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> "Decorator": ...
     @overload
-    def tool(self, body: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Any: ...
+    def tool(self, body: "Callable[P, T]", /, **options: Unpack[ToolOptions]) -> "Cached[P, T, Any, Any]": ...
     def tool(self, body: object = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Cache a function that only reads. It needs a `volatility`, here or in the contract file."""
         return decorator(self.home, self.contract_file, "tool", body, options)
@@ -92,7 +92,7 @@ class Cache(Transparent):
     @overload
     def answer(self, /, **options: Unpack[AnswerOptions]) -> "Decorator": ...
     @overload
-    def answer(self, body: Callable[..., Any], /, **options: Unpack[AnswerOptions]) -> Any: ...
+    def answer(self, body: "Callable[P, T]", /, **options: Unpack[AnswerOptions]) -> "Cached[P, T, Any, Any]": ...
     def answer(self, body: object = None, /, **options: Unpack[AnswerOptions]) -> Any:
         """Cache model output. It needs `volatility`, `model` and `prompt`, and lapses with what it read."""
         return decorator(self.home, self.contract_file, "answer", body, options)
@@ -100,7 +100,7 @@ class Cache(Transparent):
     @overload
     def action(self, /, **options: Unpack[ActionOptions]) -> "Decorator": ...
     @overload
-    def action(self, body: Callable[..., Any], /, **options: Unpack[ActionOptions]) -> Any: ...
+    def action(self, body: "Callable[P, T]", /, **options: Unpack[ActionOptions]) -> "Cached[P, T, Any, Any]": ...
     def action(self, body: object = None, /, **options: Unpack[ActionOptions]) -> Any:
         """Mark a function that has side effects. It always runs, and invalidates what it `writes`."""
         return decorator(self.home, self.contract_file, "action", body, options)
