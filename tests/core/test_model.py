@@ -1,0 +1,135 @@
+"""Seeded interleavings against an oracle, which must also notice when a safeguard is taken away."""
+
+from collections import Counter
+
+import pytest
+from faults import Faulty, shorten
+from msgspec.structs import replace
+from simulation import Simulation, Wrong
+from ways import Async, both
+
+from useby.core import fetch, link, read, scope
+from useby.core.tags import CALL
+from useby.stores import open_store
+
+
+@pytest.fixture(autouse=True)
+def quick_recovery(monkeypatch):
+    shorten(monkeypatch.setattr, TICK_SECONDS=0.005)
+
+
+@both
+async def test_no_interleaving_gives_a_wrong_value(store_url, way):
+    is_embedded = store_url.startswith(("memory", "sqlite"))
+    store, sources = open_store(store_url + "?max_bytes=256KB" * is_embedded), Counter()
+    for seed in range(3):
+        store.erase("")
+        simulation = Simulation(store, way, seed + 100 * way.is_async)
+        await simulation.run(700)
+        sources += simulation.sources
+    assert {"live", "cached", "renewed"} <= set(sources)
+
+
+class IgnoresTags(Faulty):
+    def get(self, key):
+        found = super().get(key)
+        return found and replace(found, lapsed=[mark for mark in found.lapsed if not mark.startswith("item:")])
+
+
+class IgnoresDroppedCalls(Faulty):
+    def invalidate(self, tags, owner=None):
+        super().invalidate([tag for tag in tags if not tag.startswith(CALL)], owner)
+
+
+class IgnoresPins(Faulty):
+    def settle(self, key, ticket, digest, record):
+        return super().settle(key, ticket, digest, record and replace(record, pins={}))
+
+
+class StampsAtTheEnd(Faulty):
+    def settle(self, key, ticket, digest, record):
+        return super().settle(key, self.claim(key, (), 0, True, 5).ticket, digest, record)
+
+
+class KeepsOldBytes(Faulty):
+    def settle(self, key, ticket, digest, record):
+        return super().settle(key, ticket, record and digest, record)
+
+
+class HoldsNothing(Faulty):
+    def hold(self, owner, tags, seconds):
+        self.invalidate(tags)
+
+    def extend_hold(self, owner, seconds):
+        return True
+
+
+class NeverSignals(Faulty):
+    signal = (0,)
+
+
+class NeverStores(Faulty):
+    def settle(self, key, ticket, digest, record):
+        super().settle(key, ticket, digest, None)
+        return "too large"
+
+
+class ForgetsTagsQuietly(Faulty):
+    def invalidate(self, tags, owner=None):
+        floor = self.store._floor
+        super().invalidate(tags, owner)
+        self.store._floor = floor
+
+
+def assert_noticed(make_store, verdict):
+    for seed in range(30):
+        try:
+            Async().run(Simulation(make_store(open_store("memory://?max_bytes=256KB")), Async(), seed).run(700))
+        except Wrong as error:
+            if verdict in str(error).splitlines()[0]:
+                return
+    pytest.fail("the oracle noticed nothing")
+
+
+@pytest.mark.parametrize(
+    ("flawed", "verdict"),
+    [
+        (IgnoresTags, "before an invalidation"),
+        (IgnoresDroppedCalls, "before an invalidation"),
+        (IgnoresPins, "before newer bytes"),
+        (StampsAtTheEnd, "before an invalidation"),
+        (KeepsOldBytes, "before newer bytes"),
+        (HoldsNothing, "while an action was writing"),
+        (NeverSignals, "before an invalidation"),
+        (NeverStores, "asked its source again"),
+        (ForgetsTagsQuietly, "before an invalidation"),
+    ],
+)
+def test_a_store_without_a_safeguard_is_noticed(flawed, verdict):
+    assert_noticed(flawed, verdict)
+
+
+def later(function, **shifts):
+    def make_entry(*args, **kwargs):
+        entry = function(*args, **kwargs)
+        for field, value in shifts.items():
+            setattr(entry, field, getattr(entry, value))
+        return entry
+
+    return make_entry
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "flawed", "verdict"),
+    [
+        (link.Link, "_owe", lambda *_: None, "before an invalidation"),
+        (read, "reason_to_ask_source", lambda _: None, "did not ask its source"),
+        (fetch, "make_entry", later(fetch.make_entry, expires_at="own_until"), "outlived its lifetime"),
+        (fetch, "make_entry", later(fetch.make_entry, as_of="stored_at"), "older than as_of says"),
+        (scope, "canonical", lambda _: b"", "got a value of"),
+    ],
+    ids=["owed invalidations", "strict", "inherited deadlines", "honest age", "tenant in the key"],
+)
+def test_an_engine_without_a_safeguard_is_noticed(monkeypatch, owner, name, flawed, verdict):
+    monkeypatch.setattr(owner, name, flawed)
+    assert_noticed(lambda store: store, verdict)
