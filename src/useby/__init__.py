@@ -1,35 +1,51 @@
 """A cache for LLM agents that knows when it is wrong."""
 
-from useby.cache import Cache
-from useby.core.errors import (
-    ContractError,
-    Error,
-    OutcomeUnknown,
-    ReplayMiss,
-    SnapshotNotFound,
-    StaleRead,
-    StoreUnavailable,
-)
-from useby.core.frame import cite, cost, depends_on, do_not_store, valid_until
-from useby.core.result import Result
-from useby.core.stats import Event
-from useby.core.threads import bind
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Cache",
-    "ContractError",
-    "Error",
-    "Event",
-    "OutcomeUnknown",
-    "ReplayMiss",
-    "Result",
-    "SnapshotNotFound",
-    "StaleRead",
-    "StoreUnavailable",
-    "bind",
-    "cite",
-    "cost",
-    "depends_on",
-    "do_not_store",
-    "valid_until",
-]
+# Each name is loaded when it is first used, so that `useby --help` and the pytest plugin start quickly.
+_HOMES = {
+    "cache": ["Cache"],
+    "core.errors": [
+        "ContractError",
+        "Error",
+        "OutcomeUnknown",
+        "ReplayMiss",
+        "SnapshotNotFound",
+        "StaleRead",
+        "StoreUnavailable",
+    ],
+    "core.frame": ["cite", "cost", "depends_on", "do_not_store", "valid_until"],
+    "core.result": ["Result"],
+    "core.stats": ["Event"],
+    "core.threads": ["bind"],
+}
+
+if TYPE_CHECKING:
+    from useby.cache import Cache as Cache
+    from useby.core.errors import ContractError as ContractError
+    from useby.core.errors import Error as Error
+    from useby.core.errors import OutcomeUnknown as OutcomeUnknown
+    from useby.core.errors import ReplayMiss as ReplayMiss
+    from useby.core.errors import SnapshotNotFound as SnapshotNotFound
+    from useby.core.errors import StaleRead as StaleRead
+    from useby.core.errors import StoreUnavailable as StoreUnavailable
+    from useby.core.frame import cite as cite
+    from useby.core.frame import cost as cost
+    from useby.core.frame import depends_on as depends_on
+    from useby.core.frame import do_not_store as do_not_store
+    from useby.core.frame import valid_until as valid_until
+    from useby.core.result import Result as Result
+    from useby.core.stats import Event as Event
+    from useby.core.threads import bind as bind
+else:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"useby.{home}"), name))
+        raise AttributeError(f"module 'useby' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
