@@ -11,7 +11,8 @@ from useby.core.freshness import SERVE, judge
 from useby.core.function import Function
 from useby.core.lookup import count_hit
 from useby.core.scope import current
-from useby.core.slots import ALIAS_FORMAT
+from useby.core.slots import ALIAS_FORMAT, Slot
+from useby.core.store import Store
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -43,7 +44,9 @@ def make_shortcut(function: Function) -> Shortcut:
             return found
         # `serve` has judged the entry, and left the span of time for which its verdict holds.
         now = clock()
-        if not (slot.until > now >= slot.since and slot.signal[0] == slot.generation and link.is_up):
+        if not (slot.until > now >= slot.since and link.is_up):
+            return Call(function, context, args, kwargs)
+        if slot.signal[0] != slot.generation and not _is_still_stored(slot, engine.store):
             return Call(function, context, args, kwargs)
         if slot.callees and have_changed(slot.callees):
             return Call(function, context, args, kwargs)
@@ -65,6 +68,16 @@ def make_shortcut(function: Function) -> Shortcut:
         return found
 
     return audited if function.contract.audit else shortcut
+
+
+def _is_still_stored(slot: Slot, store: Store) -> bool:
+    """Something in the store has changed. Most often it is not this entry."""
+    generation = slot.signal[0]
+    found = store.peek(slot.key)
+    if found is None or found.stamp != slot.stamp or found.lapsed or store.signal is not slot.signal:
+        return False
+    slot.generation = generation
+    return True
 
 
 def _first_hit(call: Call) -> Any:
