@@ -25,6 +25,7 @@ from useby.core.threads import follow_threads
 from useby.ledger import BESIDE_THE_STORE, LedgerSetting, named_ledger
 from useby.risk.policy import LearnedPolicy
 from useby.risk.staleness import with_staleness
+from useby.semantic import make_finder
 from useby.stores import open_store
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Cache(Transparent):
         ledger = named_ledger(ledger)
         is_named = bool(url or os.environ.get("USEBY_URL")) or ledger is not BESIDE_THE_STORE
         _with_ledger(self.home, ledger, is_named)
+        self.home.make_finder = make_finder
 
     @property
     def engine(self) -> Engine:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from useby.core.codec import digest
 from useby.core.entry import Entry
+from useby.core.finder import Search
 from useby.core.io import IO, is_on_loop
 from useby.core.keeper import log
 from useby.core.result import Origin, Result
@@ -65,6 +66,7 @@ class Call:
         "_call_hash",
         "is_cold",
         "_bound",
+        "_search",
         "is_recheck",
         "on_item",
         "alias",
@@ -90,6 +92,7 @@ class Call:
         self.on_item: Callable[[Any], None] | None = None  # told of each item that a stream passes on
         self._call_hash: str | None = None
         self._bound: dict[str, Any] | None = None
+        self._search: Search | None = None
         self.alias: str | None = None  # an adapter's own name for exactly these arguments, which saves reading them
 
     @property
@@ -151,6 +154,11 @@ class Call:
                 with suppress(Exception):  # tags that need a tenant make such an action raise
                     tags += reads.render(self.bound, None)
         return tags
+
+    def search(self) -> Search | None:
+        if self._search is None and (finder := self.function.finder) is not None:
+            self._search = finder.search(self)
+        return self._search
 
     def is_on_loop(self) -> bool:
         return not self.function.is_async and is_on_loop()

@@ -1,5 +1,6 @@
 """What a function promises about its freshness, checked once when it is defined."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -51,6 +52,12 @@ class ToolOptions(CommonOptions, total=False):
     min_confidence: float
     audit: float
     compare: Callable[[Any], object]
+    question: str
+    fold_case: bool
+    semantic: bool
+    embedder: str | os.PathLike[str] | Callable[[str], Any]
+    same_answer: Callable[[Any, Any], object]
+    max_error: float
 
 
 class AnswerOptions(ToolOptions, total=False):
@@ -58,8 +65,6 @@ class AnswerOptions(ToolOptions, total=False):
     prompt: object
     tools: object
     params: object
-    question: str
-    fold_case: bool
 
 
 class ActionOptions(CommonOptions, total=False):
@@ -99,6 +104,10 @@ class Contract(Struct, frozen=True, kw_only=True):
     shared: Literal["tenant", "all"] | None = None
     question: str | None = None
     fold_case: bool = False
+    semantic: bool = False
+    embedder: str | os.PathLike[str] | Callable[[str], Any] | None = None
+    same_answer: Callable[[Any, Any], object] | None = None
+    max_error: float | None = None
     model: object = None
     prompt: object = None
     tools: object = None
@@ -191,6 +200,13 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     "idempotency_key": _checked(lambda key: _is_text(key) or callable(key), 'a template, such as "{order_id}"'),
     "ignore": _texts,
     "fold_case": _flag,
+    "semantic": _flag,
+    "embedder": _checked(
+        lambda value: _is_text(value) or isinstance(value, os.PathLike) or callable(value),
+        "a model's name, a folder or a function",
+    ),
+    "same_answer": _function,
+    "max_error": _checked(lambda value: type(value) in (int, float) and 0 <= value < 1, "a share, such as 0.01"),
     "store_if": _function,
     "key": _checked(
         lambda value: isinstance(value, Mapping) and all(map(callable, value.values())),
@@ -240,8 +256,12 @@ def make_contract(kind: Kind, name: str, in_code: Mapping[str, Any], in_file: Ma
         raise ContractError(f"{name} is real-time, so none of its reads is stale. Remove its risk.")
     if contract.audit and (contract.ignore or contract.key):
         raise ContractError(f"{name} has audit, but a call with arguments under ignore= or key= cannot be asked again.")
-    if contract.fold_case and not contract.question:
-        raise ContractError(f'{name} has fold_case, which needs question="<argument>".')
+    for option in ("fold_case", "semantic"):
+        if getattr(contract, option) and not contract.question:
+            raise ContractError(f'{name} has {option}, which needs question="<argument>".')
+    for option in ("embedder", "same_answer", "max_error"):
+        if option in options and "semantic" not in options:
+            raise ContractError(f"{name} has {option}, which needs semantic=True.")
     if both := set(contract.ignore) & set(contract.key):
         raise ContractError(f"{name} has {min(both)!r} under both ignore= and key=. Keep one.")
     return contract

@@ -3,11 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, Literal
 
 from useby.core.call import Call
 from useby.core.drivers import call_async, call_sync, gather_async, gather_sync
+from useby.core.errors import StoreUnavailable
 from useby.core.explain import Explanation, explain
 from useby.core.function import Function
 from useby.core.io import BLOCKING, complete
@@ -105,6 +107,9 @@ def _labelled(function: Function) -> Any:
 def _invalidate(function: Function, /, *args: Any, **kwargs: Any) -> None:
     call = Call(function, current.get(), args, kwargs)
     call.identify()
+    if function.finder is not None:
+        with suppress(StoreUnavailable):  # the invalidation below raises, and is owed
+            function.finder.forget(call)
     complete(invalidate(BLOCKING, call.engine, [CALL + call.call_hash]))
 
 

@@ -35,6 +35,8 @@ def define(
     # Functions of one name in two modules are told apart, unless the user has chosen that name.
     label = in_code.get("name")
     function = Function(body, contract, engine, label=label, names=names, can_be_asked_again=can_be_asked_again)
+    if contract.semantic and not function.is_real_time and engine.make_finder is not None:
+        function.finder = engine.make_finder(contract)
     engine.registry.add(function)
     return function
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from useby.core.codec import canonical
 from useby.core.errors import StoreUnavailable
+from useby.core.finder import MakeFinder
 from useby.core.io import BLOCKING, complete
 from useby.core.keeper import Keeper
 from useby.core.lifetime import LifetimePolicy
@@ -53,6 +54,7 @@ class Engine:
         self.statistics = Statistics(self.link, self.keeper, clock)
         self.policy = make_policy(self.keeper)
         self.slots = Slots()
+        self.make_finder: MakeFinder | None = None
         self.walls: dict[str, int] = {}  # by function: whether it has had a tenant (1) or a principal (2)
         self.warned: set[str] = set()
         self.keeper.every(SWEEP_SECONDS, _sweeper(self.link, clock))

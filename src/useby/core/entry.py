@@ -26,6 +26,7 @@ class Decay(Struct, frozen=True, array_like=True, gc=False):
     since: float
     rate: float  # changes per second, at age zero
     spread: float = 0.0  # the variance of the rate over its square; above zero, the hazard falls with age
+    chance: float = 1.0  # that it was right to begin with
 
 
 class Input(Struct, frozen=True, array_like=True, gc=False):

@@ -14,6 +14,7 @@ from useby.core.errors import StoreUnavailable
 from useby.core.freshness import COLD, Verdict
 from useby.core.io import BLOCKING, complete
 from useby.core.lookup import DAMAGED, look_up
+from useby.core.match import may_answer
 from useby.core.read import DOWN, bypass_of, reason_to_ask_source
 from useby.core.units import utc
 
@@ -49,6 +50,8 @@ def explain(call: Call) -> Explanation:
     try:
         lookup = complete(look_up(BLOCKING, call, call.key))
         verdict, entry = lookup.verdict, lookup.entry
+        if verdict is COLD and (matched := _match(call, notes)) is not None:
+            return matched
         if entry is None:
             return Explanation(False, str(_nearest(call) if verdict is COLD else verdict), tuple(notes))
     except StoreUnavailable:
@@ -63,6 +66,21 @@ def explain(call: Call) -> Explanation:
         notes.insert(0, f"It is renewed without running if these can be asked again and are unchanged: {asked}.")
     age = max(lookup.now - entry.as_of, 0.0)
     return Explanation(verdict.step == "serve", reason, tuple(notes), entry.cache_id, age, utc(entry.expires_at))
+
+
+def _match(call: Call, notes: list[str]) -> Explanation | None:
+    if (search := call.search()) is None:
+        return None
+    for candidate in search.candidates():
+        lookup = complete(look_up(BLOCKING, call, candidate.key))
+        if (entry := lookup.entry) is not None and may_answer(search, candidate, lookup):
+            is_hit, age = lookup.verdict.step == "serve", max(lookup.now - entry.as_of, 0.0)
+            reason = f"it matches {candidate.question!r}" + (
+                "" if is_hit else f", which needs renewal: {lookup.verdict}"
+            )
+            return Explanation(is_hit, reason, tuple(notes), entry.cache_id, age, utc(entry.expires_at))
+    notes += search.refusals
+    return None
 
 
 def _nearest(call: Call) -> Verdict:

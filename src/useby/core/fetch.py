@@ -39,6 +39,8 @@ class Fetch:
         self.call, self.why, self.lease, self.previous = call, why, lease, previous
         try:
             self.frame = frame = Frame(call, tags or call.declared_tags())
+            if call.function.finder is not None and (search := call.search()) is not None:
+                frame.until = search.deadline(call.started)
         except BaseException:
             if lease is not None:
                 call.engine.link.abandon(lease)
@@ -108,6 +110,9 @@ class Fetch:
         outcome = await settle(io, self.call, lease, entry, store=not frame.unfit)
         if outcome == "stored":
             counts["stored"] += 1
+            if self.call.function.finder is not None and (search := self.call.search()) is not None:
+                with suppress(StoreUnavailable):
+                    await io.block(search.answered, entry)
         elif not frame.unfit:
             lease.was_unfit = outcome == "too large"
             counts[f"not_stored_by_reason:{outcome}"] += 1

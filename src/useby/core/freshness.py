@@ -69,7 +69,7 @@ def stale_until(entry: Entry, contract: Contract) -> float:
 
 def survival(decay: Decay, now: float) -> float:
     expected = decay.rate * max(now - decay.since, 0.0)
-    return math.exp(-math.log1p(decay.spread * expected) / decay.spread if decay.spread else -expected)
+    return decay.chance * math.exp(-math.log1p(decay.spread * expected) / decay.spread if decay.spread else -expected)
 
 
 def confidence(entry: Entry, now: float) -> float:

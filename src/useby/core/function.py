@@ -20,9 +20,10 @@ from useby.core.tags import Tagger
 
 if TYPE_CHECKING:
     from useby.core.engine import Engine
+    from useby.core.finder import Finder
 
 _VERSIONED = ("model", "prompt", "tools", "params", "corpus")
-_TERMS = ("kind", "volatility", "ttl", "window", "reads", "ignore", "shared", "question", "fold_case")
+_TERMS = ("kind", "volatility", "ttl", "window", "reads", "ignore", "shared", "question", "fold_case", "semantic")
 _numbers = count()
 
 
@@ -71,6 +72,7 @@ class Function:
         self.writes = Tagger("writes", contract, self.arguments)
         self.requires_fresh = Tagger("requires_fresh", contract, self.arguments)
         self.idempotency_key = IdempotencyKey(contract, self.arguments) if contract.idempotency_key else None
+        self.finder: Finder | None = None
         self.call_prefix = canonical(contract.name)
         self._annotated = inspect.unwrap(shape.func if isinstance(shape, partial) else shape)
         self._names = dict(names or {})

@@ -11,6 +11,7 @@ from useby.core.freshness import COLD, Verdict
 from useby.core.io import IO
 from useby.core.link import Lease
 from useby.core.lookup import DAMAGED, Lookup, look_up, serve
+from useby.core.match import serve_match
 from useby.core.renew import INPUT_CHANGED, confirm, renew
 from useby.core.result import Result
 from useby.core.scope import Context, freshness_of, innermost
@@ -52,6 +53,9 @@ async def read(io: IO, call: Call) -> Result[Any] | Fetch:
             if (result := serve(call, lookup)) is not None:
                 return result
             lookup.verdict = DAMAGED
+        if lookup.verdict is COLD and (search := call.search()) is not None:
+            if (result := await serve_match(io, call, search, _refresh_without_body)) is not None:
+                return result
         return await _refresh(io, call, lookup)
     except StoreUnavailable:
         return _fetch(call, DOWN, None, None, unfit=True)
@@ -150,6 +154,17 @@ async def _refresh(io: IO, call: Call, lookup: Lookup) -> Result[Any] | Fetch:
         await call.engine.link.give_up(io, lease)
         raise BodyNeeded(verdict.cause)
     return Fetch(call, verdict, lease, lookup, tags)
+
+
+async def _refresh_without_body(io: IO, call: Call, lookup: Lookup) -> Result[Any] | None:
+    try:
+        outcome = await _refresh(io, call, lookup)
+    except BodyNeeded:
+        return None
+    if isinstance(outcome, Result):
+        return outcome
+    await call.engine.link.give_up(io, outcome.lease)
+    return None
 
 
 async def _take_lease(

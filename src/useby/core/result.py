@@ -16,7 +16,7 @@ Origin = Literal["live", "cached", "renewed", "stale", "semantic", "replay"]
 class Result(Generic[T_co]):
     """What one call returned. Its age and confidence are those of the moment of the call."""
 
-    __slots__ = ("data", "source", "reason", "entry", "read_at", "is_stale")
+    __slots__ = ("data", "source", "reason", "entry", "read_at", "is_stale", "matched")
 
     def __init__(
         self,
@@ -33,6 +33,7 @@ class Result(Generic[T_co]):
         self.entry = entry
         self.read_at = read_at
         self.is_stale = is_stale  # it was served past its deadline, or made from a value that was
+        self.matched: str | None = None  # on a semantic hit, the question whose answer this is
 
     @property
     def cache_id(self) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from useby.core.errors import StoreUnavailable
+from useby.core.finder import teach
 from useby.core.io import AWAITING, BLOCKING, IO, complete
 from useby.core.keep import MODELS_SPACE
 from useby.core.link import Hold, Link
@@ -96,3 +97,5 @@ async def reject(io: IO, engine: "Engine", cache_id: str) -> None:
         note = await link.insist(io, link.store.note, MODELS_SPACE, cache_id)
     inside = note.decode(errors="replace").split("\n") if note else []
     await link.invalidate(io, [clean_tag(VALUE + each) for each in (cache_id, *inside)])
+    for each in (cache_id, *inside):
+        await teach(io, engine, each)
