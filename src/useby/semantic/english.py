@@ -1,0 +1,229 @@
+"""What the verifier knows of English: its small words and set phrases, and a lexicon drawn from WordNet."""
+
+import gzip
+import re
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+DATA = Path(__file__).parent / "data"
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+ARTICLES = _set("a an the some any")
+AUXILIARIES = _set("am is are was were be been being do does did have has had can could may might will would shall should")
+COORDINATORS = _set("and or , & / versus")
+PREPOSITIONS = _set("about across along among around as at by for from in into of on onto per through to upon via with")
+LINKS = PREPOSITIONS | {"than", "'s", "if", "while", "because"}
+PERSONS = (
+    dict.fromkeys(_set("i me my mine myself we us our ours ourselves"), "i")
+    | dict.fromkeys(_set("you your yours yourself"), "you")
+    | dict.fromkeys(_set("he him his himself"), "he")
+    | dict.fromkeys(_set("she her hers herself"), "she")
+)
+NEGATIONS = _set("not no never without none nothing nobody neither nor except excluding non unless")
+SMALL = ARTICLES | AUXILIARIES | COORDINATORS | PREPOSITIONS | NEGATIONS | frozenset(PERSONS)
+SMALL |= _set("""what which that this these those it its itself they them their theirs themselves there here so then but
+    if whether because than while although though whom whose 's also too""")
+# Words that add nothing to what is asked.
+LIGHT = _set("""please kindly hi hello hey thanks just really actually exactly basically simply ever even very quite
+    someone somebody anyone anybody something anything thing one get go possible possibly able kind sort like well
+    currently current now presently nowadays usually generally typically normally various certain such own
+    ok okay sorry anyway however overall total fully properly effectively explain describe tip advice""")
+ASKING = _set("how why when where who how-much how-many how-long how-often how-far how-old")
+# Small words that English does not have. One is worth several unknown words in telling the language.
+FOREIGN = _set("""der das ist und nicht ich ein eine mein meine wie kann wer wo le les est une je mon pas comment quel
+    quelle pour el los las es una mi que qué como cómo cuál por para puedo il che di sono het een ik hoe mijn niet
+    meu minha não uma jag hur och jak nie apa saya yang""")
+# Each picks out part of what a question would otherwise cover.
+NARROWING = _set("first second last next previous latest former only most least minimum maximum average again still")
+DAYS = _set("today tonight tomorrow yesterday")
+
+# A question with one of a line's words never matches a question that has another in its place.
+_CONTRASTS = """
+    on off | in out | up down | before after during until | before since | above below | over under | inside outside
+    all most few half only | more less fewer | most least | first second third last next previous | latest next previous first | must may
+    min max average median sum | minimum maximum average median | highest lowest | best worst cheapest fastest easiest
+    second minute hour day week month quarter year decade | hourly daily weekly monthly quarterly yearly
+    morning afternoon evening night | spring summer autumn winter | breakfast lunch dinner | weekday weekend
+    mm cm meter km inch foot yard mile | mcg mg gram kg ounce pound ton | ml liter gallon cup teaspoon tablespoon
+    kb mb gb tb | celsius fahrenheit kelvin | dollar euro pound yen rupee
+    red orange yellow green blue purple pink brown black white gray | north south east west | left right
+    man woman child | boy girl | male female | son daughter | mother father | mom dad | husband wife | brother sister
+    boyfriend girlfriend | baby toddler teenager adult | cat dog horse rabbit | landlord tenant | buyer seller
+    buy sell rent | send receive | deposit withdraw transfer | deposit withdrawal | lend borrow | credit debit
+    add remove edit | add delete edit | create delete rename | start stop pause restart | enable disable | open close
+    accept reject decline | approve deny reject | book cancel change | subscribe cancel | activate cancel
+    increase decrease reduce | raise lower reduce | gain lose | win lose | allow block forbid ban | cause prevent cure
+    login logout | arrive depart leave | arrival departure | pro con | advantage disadvantage | benefit risk drawback
+    similarity difference | cheap expensive | safe dangerous | physical virtual | domestic international | net gross
+    checking saving | username password pin email | add subtract multiply divide | plus minus | love hate | like hate
+"""
+# What the lexicon lacks of the way that people ask.
+_SYNONYMS = """
+    delete remove erase | change update modify | shipping delivery | cancel terminate end | best good top great greatest
+    fix repair solve resolve | buy purchase | cost price | programming coding | fast quickly quick faster | make earn
+    phone mobile smartphone | online internet | improve enhance boost | stop quit | learn study | begin start
+    big large huge | movie film | child kid | medicine medication drug | picture photo image | lock freeze | mean define
+    find locate | need require | difference differ | biggest largest | tallest highest | charge fee | talk speak
+"""
+# Pairs of beginnings and of endings that turn a word into its opposite.
+_PREFIXES = [("", each) for each in _set("un dis de in im il ir non anti mis re")] + [
+    ("hyper", "hypo"),
+    ("pre", "post"),
+    ("in", "ex"),
+    ("im", "ex"),
+    ("in", "out"),
+    ("in", "de"),
+    ("en", "de"),
+    ("en", "dis"),
+    ("up", "down"),
+    ("over", "under"),
+    ("inter", "intra"),
+    ("micro", "macro"),
+]
+_SUFFIXES = [("ful", "less"), ("", "less"), ("er", "ee"), ("or", "ee")]
+
+_SPELLINGS = """
+    cannot=can not | can't=can not | cant=can not | won't=will not | wont=will not | shan't=shall not | unable=not able
+    dont=do not | doesnt=does not | didnt=did not | isnt=is not | arent=are not | wasnt=was not | hasnt=has not
+    havent=have not | shouldnt=should not | wouldnt=would not | couldnt=could not | im=i am | ive=i have | u=you
+    whats=what is | vs=versus | pls=please | plz=please | thx=thanks | percent=% | usd=dollar | eur=euro | gbp=pound
+    yr=year | yrs=year | hr=hour | hrs=hour | mins=minute | wk=week | wks=week | lb=pound | lbs=pound | annual=yearly
+    annually=yearly | kilometer=km | kilometers=km | kilogram=kg | kilograms=kg | kgs=kg | milligrams=mg | grey=gray
+    dr=doctor | doc=doctor | meds=medication | twice=2 times | $=dollar | €=euro | £=pound | ¥=yen | ₹=rupee
+"""
+SPELLINGS = {pair.split("=")[0].strip(): pair.split("=")[1].split() for pair in re.split(r"[|\n]", _SPELLINGS.strip())}
+NUMERALS = {
+    word: value
+    for first, step, words in (
+        (0, 1, "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"),
+        (16, 1, "sixteen seventeen eighteen nineteen"),
+        (20, 10, "twenty thirty forty fifty sixty seventy eighty ninety"),
+    )
+    for value, word in zip(range(first, 100, step), words.split(), strict=False)
+}
+MAGNITUDES = _set("hundred thousand million billion trillion dozen lakh crore third fourth fifth sixth tenth")
+
+_ADJECTIVE = r"(?:(?:best|good|great|right|proper|correct|(?:most )?effective|easy|simple|possible) )?"
+# Set phrases, and the one way in which each is read.
+PHRASES = [
+    (re.compile(rf"\b(?:{pattern})(?!\w)", re.IGNORECASE), meaning)
+    for pattern, meaning in (
+        (r"(?:can|could|would|will) (?:you|someone|anyone) (?:please )?(?:tell|show|explain to|help|give) me", ""),
+        (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know|thank you|by the way|in your opinion", ""),
+        (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
+        (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
+        (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
+        (rf"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)", "how to"),
+        (r"what(?:'s| is| are) the (?:steps|process|procedure) (?:to|of|for)", "how to"),
+        (r"^best way to", "how to"),
+        (r"what(?:'s| is) the (?:fastest|quickest) way to", "how to quickly"),
+        (r"what (?:should|can|do|must) (?:i|one|we) (?:need to |have to )?do (?:in order )?to", "how to"),
+        (r"how (?:do|can|could|should|would|does|may) (?:i|you|one|we|someone)(?: go about)?", "how to"),
+        (r"is (?:it possible|there (?:a|any) way)(?: for me)? to|am i (?:able|allowed) to", "can i"),
+        (r"what(?:'s| is| are) the reasons? (?:for|why|that|behind)|how come", "why"),
+        (r"what(?:'s| is) the (?:meaning|definition) of|what is meant by", "what means"),
+        (r"what(?:'s| is) the (?:price|cost) of", "how much costs"),
+        (r"(?:what|which) city(?= is the capital)", "what"),
+        (r"(?:in|on|at) (?:what|which) (?:year|date)|what year", "when"),
+        (r"at what age", "how old"),
+        (r"most recent(?:ly)?|newest", "latest"),
+        (r"what(?:'s| is) the name of", "what is"),
+        (r"what (?:causes|makes)(?= \w+ (?:\w+ )?to )", "why"),
+        (r"what are (?:some |the )?(?:good |best )?tips (?:to|for|on)", "how to"),
+        (r"differences? between", "difference of"),
+        (r"in order to", "to"),
+        (r"as well as", "and"),
+        (r"(?:is|are|was|were) (?:located|situated)", "is"),
+        (r"(?<=in )may|(?<=\d )may|may(?= \d)", "May"),
+        (r"(?:the )?united states(?: of america)?|u\.s\.(?:a\.?)?|(?-i:US)|(?<=the )us", "USA"),
+        (r"(?:the )?united kingdom|u\.k\.?", "UK"),
+        (r"(?:log|sign)[ -]?in", "login"),
+        (r"(?:log|sign)[ -]?(?:out|off)", "logout"),
+        (r"e-mail", "email"),
+        (r"e\.g\.?|for (?:example|instance)|such as", "like"),
+    )
+]
+_NOT_INFLECTED = _set("evening morning news during wedding united")
+_ENDINGS = [pair.split(">") for pair in _set("ies>y ied>y es> s> ed>e ed> ing>e ing>")]
+_ENDINGS.sort(key=lambda pair: (len(pair[0]) - len(pair[1]), pair))
+
+
+class Lists(msgspec.Struct):
+    common: list[str]
+    names: list[str]  # words that are nothing but names, such as "paris"
+    irregular: dict[str, str]
+    synonyms: list[list[str]]
+    opposites: list[list[str]]
+
+
+class Lexicon:
+    def __init__(self, lists: Lists) -> None:
+        self.common = frozenset(lists.common) | SMALL | LIGHT | ASKING | frozenset(re.findall(r"\w+", _CONTRASTS))
+        self.common |= _set("app online website internet login laptop wifi download upload smartphone blog else")
+        self.names = frozenset(lists.names) - self.common
+        self._irregular = lists.irregular
+        self._synonyms = _groups_by_word(lists.synonyms)
+        self._equals = _groups_by_word(self._lines(_SYNONYMS))
+        self._opposites = _groups_by_word(lists.opposites + self._lines(_CONTRASTS))
+
+    def _lines(self, text: str) -> list[list[str]]:
+        return [[self.lemma(word) for word in line.split()] for line in re.split(r"[|\n]", text)]
+
+    def lemma(self, word: str) -> str:
+        if word in self._irregular:
+            return self._irregular[word]
+        if word in self.names or word in SMALL or word in LIGHT or word in _NOT_INFLECTED or word.endswith("ss"):
+            return word
+        for ending, replacement in _ENDINGS:
+            if word.endswith(ending) and len(stem := word.removesuffix(ending)) + len(replacement) > 2:
+                if stem + replacement in self.common:
+                    return stem + replacement
+                if stem[-1] == stem[-2] and not replacement and stem[:-1] in self.common:
+                    return stem[:-1]
+        return word
+
+    def are_equal(self, a: str, b: str) -> bool:
+        """Synonyms in any question."""
+        return not self._equals.get(a, _NONE).isdisjoint(self._equals.get(b, _NONE))
+
+    def are_synonyms(self, a: str, b: str) -> bool:
+        return not self._synonyms.get(a, _NONE).isdisjoint(self._synonyms.get(b, _NONE))
+
+    def are_opposed(self, a: str, b: str) -> bool:
+        if self.are_equal(a, b):
+            return False
+        if not self._opposites.get(a, _NONE).isdisjoint(self._opposites.get(b, _NONE)):
+            return True
+        if a[-3:] == b[-3:]:
+            return any(_differ_by(a, b, x, y) or _differ_by(b, a, x, y) for x, y in _PREFIXES)
+        if a[:3] == b[:3]:
+            a, b = a[::-1], b[::-1]
+            return any(_differ_by(a, b, x[::-1], y[::-1]) or _differ_by(b, a, x[::-1], y[::-1]) for x, y in _SUFFIXES)
+        return False
+
+
+_NONE: frozenset[int] = frozenset()
+
+
+def _differ_by(a: str, b: str, start_a: str, start_b: str) -> bool:
+    return a.startswith(start_a) and b.startswith(start_b) and a[len(start_a) :] == b[len(start_b) :]
+
+
+def _groups_by_word(groups: list[list[str]]) -> dict[str, frozenset[int]]:
+    found = defaultdict(list)
+    for number, group in enumerate(groups):
+        for word in group:
+            found[word].append(number)
+    return {word: frozenset(numbers) for word, numbers in found.items()}
+
+
+@cache
+def lexicon() -> Lexicon:
+    return Lexicon(msgspec.json.decode(gzip.decompress((DATA / "lexicon.json.gz").read_bytes()), type=Lists))

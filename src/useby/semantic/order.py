@@ -1,0 +1,208 @@
+"""Whether the words that two texts share play the same parts in both."""
+
+from itertools import combinations, pairwise
+
+from useby.semantic import english
+from useby.semantic.reading import BREAKS, Reading, Role, Word
+
+_SOURCES, _TARGETS = frozenset(("from",)), frozenset(("to", "into", "onto"))
+_ONE_WAY = _SOURCES | _TARGETS | {"than", "per", "by", "/", "for", "in", "on", "with", "of"}
+_UNSEEN = english.ARTICLES | {"(", ")", "?", "!", "."}
+_OWNERS = frozenset(("my", "your", "his", "her", "our", "their", "its"))
+_LINKS = english.LINKS
+
+
+class Alignment:
+    """Where each word of `a` is in `b`."""
+
+    def __init__(self, a: Reading, b: Reading) -> None:
+        self.a, self.b = _visible(a), _visible(b)
+        self.left, self.right = [word.lemma for word in self.a], [word.lemma for word in self.b]
+        self.place = _align(self.left, self.right)
+        self.shared = [n for n in sorted(self.place) if _has_part(self.a[n])]
+        self.crossed = [(x, y) for x, y in combinations(self.shared, 2) if self.place[x] > self.place[y]]
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether a word has moved, or is in one text more often than in the other."""
+        if self.crossed:
+            return True
+        shared = {self.left[n] for n in self.shared if self.a[n].role >= Role.COMMON}
+        return any(self.left.count(lemma) != self.right.count(lemma) for lemma in shared)
+
+    def reversal(self) -> str | None:
+        for n in self.shared:
+            marks = {_governor(self.a, n), _governor(self.b, self.place[n])}
+            if len(marks) == 2 and self.a[n].role >= Role.COMMON:
+                if (marks & _SOURCES and marks & (_TARGETS | {"for"})) or (marks in ({"by", "to"}, {"by", "for"}) and self._is_copy()):
+                    return f"{self.a[n].text!r} is at the other end"
+                if "by" in marks and not self.crossed and "" in marks and self._follows_verb(n):
+                    return f"{self.a[n].text!r} acts in one, and is acted on in the other"
+        return None
+
+    def exchange(self) -> str | None:
+        for x, y in self.crossed:
+            if self._is_exchange(x, y):
+                return f"{self.a[x].text!r} and {self.a[y].text!r} have changed places"
+        return None
+
+    def _is_copy(self) -> bool:
+        return 3 * len(self.place) > len(self.a) + len(self.b)
+
+    def _follows_verb(self, n: int) -> bool:
+        words, n = (self.a, n) if _governor(self.a, n) == "by" else (self.b, self.place[n])
+        return any(word.text.endswith(("ed", "en")) and after.text == "by" for word, after in pairwise(words[:n]))
+
+    def _is_exchange(self, x: int, y: int) -> bool:
+        there_x, there_y = self.place[x], self.place[y]
+        between, there_between = self.left[x + 1 : y], self.right[there_y + 1 : there_x]
+        if ("by" in between) != ("by" in there_between):
+            return False  # one is passive
+        if self._are_listed(x, y) or (not between and (self.a[x].role == Role.FIGURE) != (self.a[y].role == Role.FIGURE)):
+            return False
+        if between and _before(self.a, x) == _before(self.b, there_y) and _before(self.a, y) == _before(self.b, there_x):
+            return True
+        if not between:  # "milk chocolate", but not "gaining weight" for "weight gain"
+            kept_form = self.a[x].text == self.b[there_x].text and self.a[y].text == self.b[there_y].text
+            return kept_form and not there_between and not any(self.a[n].text.endswith("ly") for n in (x, y))
+        pivot = [lemma for lemma in between if lemma not in english.AUXILIARIES]
+        return (
+            0 < len(pivot) <= 3
+            and pivot == [lemma for lemma in there_between if lemma not in english.AUXILIARIES]
+            and any(word.role >= Role.COMMON or word.lemma in _ONE_WAY for word in self.a[x + 1 : y])
+            and BREAKS.isdisjoint(pivot)
+        )
+
+    def _are_listed(self, x: int, y: int) -> bool:
+        """Whether they are items of one list, each of which has moved whole."""
+        there_x, there_y = self.place[x], self.place[y]
+        for words in (self.a[x + 1 : y], self.b[there_y + 1 : there_x]):
+            if not any(word.lemma in english.COORDINATORS - {"/"} for word in words):
+                return False
+            if any(word.role == Role.SMALL and word.lemma not in english.COORDINATORS | {"of"} for word in words):
+                return False
+        for n, step in ((x, 1), (y, -1)):
+            if n + step in self.shared and self.place[n + step] != self.place[n] + step:
+                return False
+        return True
+
+    def features(self) -> list[float]:
+        """What a model needs to tell a harmless move from a change of meaning."""
+        a, b, place = self.a, self.b, self.place
+        moved = sorted({n for pair in self.crossed for n in pair})
+        unlisted = [(x, y) for x, y in self.crossed if not self._are_listed(x, y)]
+        runs = [n for n in moved if place.get(n - 1) != place[n] - 1]
+        ends = [n for n in moved if place.get(n + 1) != place[n] + 1]
+        regoverned = [n for n in self.shared if _governor(a, n) != _governor(b, place[n])]
+        regoverned_moved = [n for n in regoverned if n in moved]
+        neighbours = [_neighbours(words) for words in (a, b)]
+        broken = neighbours[0] ^ neighbours[1]
+        common = {a[n].lemma for n in self.shared}
+        new_a = [word for n, word in enumerate(a) if n not in place]
+        new_b = [word for n, word in enumerate(b) if n not in place.values()]
+        crossings = [sum(n in pair for pair in self.crossed) for n in moved]
+        counts = [
+            len(self.crossed),
+            len(unlisted),
+            sum(self._is_exchange(x, y) for x, y in unlisted),
+            sum(self._is_exchange(x, y) and y > x + 1 for x, y in unlisted),
+            len(moved),
+            len(runs),
+            len(ends),
+            sum(place[x] + 1 != place[y] and place[x] > place[y] for x, y in pairwise(self.shared)),
+            len(regoverned),
+            len(regoverned_moved),
+            sum(a[n].role >= Role.NAME for n in regoverned_moved),
+            sum(a[n].role >= Role.NAME for n in runs),
+            sum(a[n].role == Role.FIGURE for n in runs),
+            sum(a[n].role == Role.COMMON for n in runs),
+            sum(a[n].text.endswith("ly") for n in runs),
+            sum(a[n].text.endswith("ed") for n in runs),
+            sum(a[x].role == a[y].role for x, y in unlisted if x in runs and y in runs),
+            sum(_before(a, x) == _before(b, place[y]) for x, y in unlisted),
+            sum(_before(a, y) == _before(b, place[x]) for x, y in unlisted),
+            sum(_after(a, x) == _after(b, place[y]) for x, y in unlisted),
+            sum(_after(a, y) == _after(b, place[x]) for x, y in unlisted),
+            sum(_before(a, n) != _before(b, place[n]) and _after(a, n) != _after(b, place[n]) for n in moved),
+            len(broken),
+            sum(common.issuperset(each) for each in broken),
+            min(len(neighbours[0] - neighbours[1]), len(neighbours[1] - neighbours[0])),
+            sum(word.role >= Role.COMMON for word in new_a + new_b),
+            sum(word.role >= Role.NAME for word in new_a + new_b),
+            sum(word.lemma in _LINKS for word in new_a + new_b),
+            sum(word.lemma in english.AUXILIARIES for word in new_a + new_b),
+            sum(word.lemma in ("and", "or") for word in new_a + new_b),
+            sum(word.lemma in ("by", "'s", "of") for word in new_a + new_b),
+            sum(word.lemma == "," for word in new_a + new_b),
+            sum(word.lemma in common for word in new_a + new_b),
+            abs(len(a) - len(b)),
+            sum(a[n].text != b[there].text for n, there in place.items()),
+            sum(a[n].role == Role.SMALL and place.get(n - 1) != m - 1 and place.get(n + 1) != m + 1 for n, m in place.items()),
+            max(crossings, default=0),
+            min(crossings, default=0),
+            bool(moved) and (moved[0] == self.shared[0]),
+            bool(moved) and (moved[-1] == self.shared[-1]),
+            (a[0].lemma in _LINKS) != (b[0].lemma in _LINKS),
+        ]
+        return [float(count) for count in counts]
+
+
+def _visible(text: Reading) -> list[Word]:
+    return [word for word in text.words if word.lemma not in _UNSEEN and word.text not in _OWNERS] or list(text.words)
+
+
+def _has_part(word: Word) -> bool:
+    return (word.role >= Role.COMMON and word.lemma not in english.ASKING) or word.lemma in ("i", "you", "he", "she", "1")
+
+
+def _align(left: list[str], right: list[str]) -> dict[int, int]:
+    """The longest runs first, wherever they are."""
+    if len(set(left)) == len(left) and len(set(right)) == len(right):
+        places = {lemma: n for n, lemma in enumerate(right)}
+        return {n: places[lemma] for n, lemma in enumerate(left) if lemma in places}
+    runs = []
+    for x, lemma in enumerate(left):
+        for y, other in enumerate(right):
+            if lemma == other:
+                size = 1
+                while x + size < len(left) and y + size < len(right) and left[x + size] == right[y + size]:
+                    size += 1
+                runs.append((-size, abs(x - y), x, y))
+    place: dict[int, int] = {}
+    taken: set[int] = set()
+    for size, _, x, y in sorted(runs):
+        if x not in place and y not in taken:
+            for step in range(-size):
+                if x + step in place or y + step in taken:
+                    break
+                place[x + step] = y + step
+                taken.add(y + step)
+    return place
+
+
+def _slot(words: list[Word], n: int) -> str:
+    if not 0 <= n < len(words):
+        return ""
+    return "is" if words[n].lemma in english.AUXILIARIES else words[n].lemma
+
+
+def _before(words: list[Word], n: int) -> str:
+    return _slot(words, n - 1)
+
+
+def _after(words: list[Word], n: int) -> str:
+    return _slot(words, n + 1)
+
+
+def _governor(words: list[Word], n: int) -> str:
+    """The preposition that opens the word's phrase, if one does."""
+    while n > 0 and words[n - 1].role != Role.SMALL:
+        n -= 1
+    if n > 1 and words[n - 1].lemma == "to" and words[n - 2].lemma in ("how", "want", "need", "like", "try", "able"):
+        return ""
+    return words[n - 1].lemma if n and words[n - 1].lemma in _LINKS else ""
+
+
+def _neighbours(words: list[Word]) -> set[frozenset[str]]:
+    """The words of meaning that stand side by side."""
+    return {frozenset((x.lemma, y.lemma)) for x, y in pairwise(words) if min(x.role, y.role) >= Role.COMMON}

@@ -1,0 +1,149 @@
+"""Reads a text as a row of words, each with its lemma and its part in the question."""
+
+import re
+import unicodedata
+from enum import IntEnum
+from functools import lru_cache
+
+from msgspec import Struct
+
+from useby.semantic import english
+from useby.semantic.english import lexicon
+
+
+class Role(IntEnum):
+    SMALL = 0  # grammar and punctuation
+    LIGHT = 1
+    COMMON = 2
+    TERM = 3  # not a common word: jargon, a name in lower case, or a slip
+    NAME = 4  # a name or a date
+    FIGURE = 5  # a number, an id or a symbol
+
+
+class Word(Struct, frozen=True, gc=False):
+    text: str
+    lemma: str
+    role: Role
+
+
+class Reading(Struct, frozen=True, gc=False):
+    words: tuple[Word, ...]
+    lemmas: tuple[str, ...]  # of each word
+    present: frozenset[str]  # the lemmas
+    content: dict[str, Word]  # the words that carry meaning, by lemma
+    asks: frozenset[str]  # what kinds of answer it wants: "what", "whether", or one of english.ASKING
+    is_english: bool
+
+
+BREAKS = frozenset(".?!;:,()")
+_SILENT = frozenset("\"'`“”‘«»-–—…_")  # noqa: RUF001
+_TOKEN = re.compile(
+    r"""(?:https?://|www\.)\S*[\w/]          # an address
+    | (?:(?<![\w-])-)?(?:(?<![\w.])\.)?\d+(?:[.,:/-]\d+)*(?:st|nd|rd|th)?(?=(?:mg|ml|mcg|kg|km|cm|mm|[kmgt]b|am|pm|lbs?|yrs?)\b|(?![\w@]|-\w*\d))
+    | \w+(?:-\w+)*?-\w*\d\w*(?:-\w+)*         # an id
+    | (?<![\w-])--?[a-z][\w-]*                # a command's option
+    | \w+(?:(?:[@_]|\.(?-i:(?=[a-z\d]{2})))\w+)+   # a mail address, a file, a name in code
+    | \w+(?:'\w+)?(?:\+\+|\#|(?<=\b\w)[+-](?!\w))?
+    | != | \S""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_CLITICS = {"t": "not", "re": "are", "ve": "have", "ll": "will", "m": "am", "d": "would"}
+_THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_MINUS = re.compile(r"(?<=\d )-(?= \d+ ?(?:[?=]|$))")
+_DEGREES = frozenset(("much", "many", "long", "often", "far", "old"))
+_ANY_PHRASE = re.compile("|".join(pattern.pattern for pattern, _ in english.PHRASES), re.IGNORECASE)
+
+
+@lru_cache(maxsize=4_096)
+def read(text: str) -> Reading:
+    text = unicodedata.normalize("NFC", text).replace("’", "'").replace(" 's ", "'s ")  # noqa: RUF001
+    if _ANY_PHRASE.search(text):
+        for pattern, meaning in english.PHRASES:
+            text = pattern.sub(meaning, text)
+    tokens = _TOKEN.findall(_MINUS.sub("−", text))  # noqa: RUF001
+    # Where most words have capitals, capitals say nothing.
+    trusts_capitals = any(token.islower() for token in tokens)
+    words: list[Word] = []
+    for token in tokens:
+        begins = not words or words[-1].text in ".?!:"
+        found = _words_of(token, trusts_capitals and (not begins or token[1:2].isupper()))
+        if found and words and (joined := _join(words[-1], found[0])):
+            words[-1] = joined
+        else:
+            words += found
+    lemmas = tuple(word.lemma for word in words)
+    content = {word.lemma: word for word in sorted(words, key=_role) if word.role >= Role.COMMON}
+    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), _is_english(words))
+
+
+def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
+    kinds = set()
+    for n, (before, lemma, after) in enumerate(zip((".", *lemmas), lemmas, (*lemmas[1:], ""), strict=False)):
+        begins = before in BREAKS or before in ("and", "so", "but")
+        if lemma in ("what", "which") and (begins or (n == 1 and before in english.PREPOSITIONS)):
+            kinds.add("why" if {"cause", "reason"} & set(lemmas[n : n + 6]) else "where" if before == "in" else "what")
+        elif lemma in ("when", "where", "who"):
+            kinds |= {lemma} if begins and (lemma != "when" or after in english.AUXILIARIES) else set()
+        elif lemma in english.ASKING:
+            kinds.add(lemma)
+        elif lemma in english.AUXILIARIES and before in (".", "?", "!", ",") and "?" in lemmas[n:]:
+            kinds.add("whether")
+    return frozenset(kinds)
+
+
+def _role(word: Word) -> Role:
+    return word.role
+
+
+def _join(before: Word, word: Word) -> Word | None:
+    if before.text == "how" and word.text in _DEGREES:
+        return Word(f"how {word.text}", f"how-{word.text}", Role.COMMON)
+    if before.text.endswith("ty") and before.text in english.NUMERALS and english.NUMERALS.get(word.text, 10) < 10:
+        total = str(english.NUMERALS[before.text] + english.NUMERALS[word.text])
+        return Word(total, total, Role.FIGURE)
+    return None
+
+
+@lru_cache(maxsize=50_000)
+def _words_of(token: str, capital_counts: bool) -> tuple[Word, ...]:
+    lower = token.lower()
+    if lower in english.SPELLINGS and not (token.isupper() and len(token) < 3 and token.isalpha()):
+        return tuple(_word(part, False) for part in english.SPELLINGS[lower])
+    if lower in _SILENT:
+        return ()
+    stem, _, clitic = lower.rpartition("'") if "'" in lower else (lower, "", "")
+    if clitic == "s":
+        is_verb = stem in english.SMALL or stem in english.ASKING
+        return _word(token[: len(stem)], capital_counts), _word("is" if is_verb else "'s", False)
+    if clitic in _CLITICS:
+        return _word(stem.removesuffix("n") if clitic == "t" else stem, False), _word(_CLITICS[clitic], False)
+    return (_word(token, capital_counts),)
+
+
+def _word(token: str, capital_counts: bool) -> Word:
+    known, lower = lexicon(), token.lower()
+    is_capital = capital_counts and token != lower and token != "I"
+    if lower in BREAKS or (lower in english.SMALL and not (is_capital and (token.isupper() or lower == "may"))):
+        return Word(lower, english.PERSONS.get(lower, lower), Role.SMALL)
+    if lower in english.NUMERALS:
+        return Word(lower, str(english.NUMERALS[lower]), Role.LIGHT if lower == "one" else Role.FIGURE)
+    if not lower.replace("'", "").isalpha() or lower in english.MAGNITUDES:
+        # Letter case can be all that tells two ids apart.
+        figure = token.replace(",", "") if _THOUSANDS.fullmatch(token) else token if len(token) > 7 else lower
+        return Word(lower, lower if lower.isalpha() else figure, Role.FIGURE)
+    lemma = known.lemma(lower)
+    if lemma in english.LIGHT and not is_capital:
+        return Word(lower, lemma, Role.LIGHT)
+    if lemma in english.AUXILIARIES and not is_capital:  # "doing", "having"
+        return Word(lower, lemma, Role.SMALL)
+    if lemma not in known.common and lemma not in known.names and len(lemma) > 4 and lemma[-2:] not in ("ss", "is", "us"):
+        lemma = lemma.removesuffix("s")
+    is_name = lemma in known.names or lemma in english.DAYS or len(lemma) == 1 or (is_capital and lemma not in english.ASKING)
+    return Word(lower, lemma, Role.NAME if is_name else Role.COMMON if lemma in known.common else Role.TERM)
+
+
+def _is_english(words: list[Word]) -> bool:
+    known = sum(word.role <= Role.COMMON and word.text[0].isalpha() for word in words)
+    unknown = sum(word.role == Role.TERM for word in words)
+    foreign = sum(word.text in english.FOREIGN for word in words)
+    return known > unknown + 3 * foreign

@@ -1,0 +1,111 @@
+"""How fast the answer to a question changes, judged from its words alone. It needs no extra and no model."""
+
+import re
+from datetime import datetime, timedelta
+from functools import cache, lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from useby.core.units import DAY, HOUR, MINUTE
+
+QuestionClass = Literal["timeless", "slow", "medium", "fast", "real-time"]
+
+# The longest that an answer is served, whatever its contract allows.
+LIFETIMES: dict[QuestionClass, float] = {
+    "timeless": float("inf"),
+    "slow": 12 * HOUR,
+    "medium": 3 * HOUR,
+    "fast": 15 * MINUTE,
+    "real-time": 30.0,
+}
+
+WEIGHTS = Path(__file__).parent / "data" / "volatility.json"
+_READ = 500  # characters, from each end of a long question
+
+
+def _any_of(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{pattern})\b")
+
+
+_INSTANT = _any_of(r"right now|at (?:the|this) moment|just now|as we speak|what time is it|(?:the|current|local) time (?:now|in)")
+_NOW = _any_of(r"now|current(?:ly)?|at present|presently|nowadays|these days|so far|to date|still|yet|anymore")
+_DAY = _any_of(
+    r"today|tonight|tomorrow|yesterday|(?:this|last|next) (?:morning|afternoon|evening|night|week|weekend|month|quarter"
+    r"|year|(?:mon|tues|wednes|thurs|fri|satur|sun)day)|(?:days?|weeks?) (?:ago|left|until|from now)"
+    r"|what (?:day|date) is it"
+)
+_LATEST = _any_of(r"latest|newest|recent(?:ly)?|upcoming|next|reigning|ongoing|this season|trending|breaking")
+_TICKING = _any_of(
+    r"prices?|weather|temperature|forecast|traffic|scores?|exchange rates?|trading|stock|news|headlines?|raining"
+    r"|balance|status|open|available|worth|time"
+)
+_QUOTED = _any_of(r"(?:weather|forecast|traffic) (?:like|in|for|on)|(?:stock|share) price|price of|in stock|headlines")
+# How and why do not change with the news.
+_EXPLAINS = _any_of(r"^(?:how (?:do|does|can|could|should|to)|why|explain|define|translate)|(?:can|do|should) i")
+_CUES = {
+    "now": _NOW,
+    "day": _DAY,
+    "latest": _LATEST,
+    "past": _any_of(r"was|were|did|had"),
+    "present": _any_of(r"is|are|does|do"),
+    "perfect": _any_of(r"has|have"),
+    "future": _any_of(r"will|going to"),
+    "rank": _any_of(r"(?!west|test|forest)\w{2,}est|most|best|top|record|rank\w*"),
+    "last": _any_of(r"last"),
+    "count": _any_of(r"how (?:many|much|old|long)|number of|total"),
+    "old year": _any_of(r"1\d{3}|20[01]\d|century"),
+    "new year": _any_of(r"20[2-9]\d"),
+    "ticking": _TICKING,
+}
+
+
+def features(text: str) -> set[str]:
+    """Of a question in lower case."""
+    words = re.findall(r"[a-z]+", text)
+    cues = [f"<{name}>" for name, pattern in _CUES.items() if pattern.search(text)]
+    joint = [first + second for n, first in enumerate(cues) for second in cues[n + 1 :]]
+    return {"", *words, *(f"{first} {second}" for first, second in pairwise(["^", *words])), *cues, *joint}
+
+
+@cache
+def _weights() -> dict[str, float]:
+    return msgspec.json.decode(WEIGHTS.read_bytes(), type=dict[str, float])
+
+
+def _readable(question: str) -> str:
+    return (question if len(question) <= 2 * _READ else f"{question[:_READ]} {question[-_READ:]}").lower().strip()
+
+
+def classify(question: str) -> QuestionClass:
+    """A question in a language other than English is "timeless", which leaves its contract alone."""
+    return _classify(_readable(question))
+
+
+@lru_cache(maxsize=1_024)
+def _classify(text: str) -> QuestionClass:
+    is_now, is_ticking = _NOW.search(text), _TICKING.search(text)
+    if _INSTANT.search(text) or (is_ticking and is_now and is_now[0] in ("now", "current", "currently")):
+        return "real-time"
+    explains = _EXPLAINS.search(text)
+    if _DAY.search(text):
+        return "medium" if explains else "fast"
+    if explains:
+        return "slow" if is_now or _LATEST.search(text) else "timeless"
+    if _QUOTED.search(text) and not _CUES["old year"].search(text):
+        return "fast"
+    if is_now or _LATEST.search(text):
+        return "fast" if is_ticking else "medium"
+    weights = _weights()
+    return "slow" if sum(weights.get(feature, 0.0) for feature in features(text)) > 0 else "timeless"
+
+
+def deadline(question: str, made_at: float) -> float:
+    """When an answer made then ends. "Today" ends at the next midnight, in UTC or on this host."""
+    until = made_at + LIFETIMES[classify(question)]
+    if until < float("inf") and _DAY.search(_readable(question)):
+        local = datetime.fromtimestamp(made_at).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+        return min(until, made_at - made_at % DAY + DAY, local.timestamp())
+    return until
