@@ -177,3 +177,9 @@ def test_the_calls_that_describe_a_value_do_nothing_outside_a_cached_function(st
     useby.cost(usd=1)
     useby.cite("ACME")
     assert [stock.result().source for _ in range(2)] == ["live", "cached"]
+
+
+def test_threads_started_for_different_samples_do_not_share_one(cache, stock):
+    for sample in range(2):
+        with cache.scope(sample=sample):
+            assert [in_thread(stock.result).source, stock.result().source] == ["live", "cached"]

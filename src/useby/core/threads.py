@@ -62,8 +62,8 @@ def follow_threads() -> None:
     @functools.wraps(plain_start)
     def start(self: threading.Thread) -> None:
         if (context := current.get()) is not ROOT and self.ident is None:
-            # The thread may go on to serve others, so it takes no identity.
-            lent = replace(with_identity(context, None, None, None), lender=context.lender or context.seen)
+            # The thread may go on to serve others, so it takes no tenant or principal.
+            lent = replace(with_identity(context, None, None, context.sample), lender=context.lender or context.seen)
             self.run = functools.partial(run_in, lent, self.run)  # type: ignore[method-assign]
         plain_start(self)
 
