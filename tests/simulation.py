@@ -96,7 +96,7 @@ class Simulation(Transparent):
         self.caches = [useby.Cache(self.store, clock=self.clock) for _ in range(2)]
         self.functions = [self._define(cache) for cache in self.caches]
         self.jobs, self.history, self.keys, self.sources = [], [], [], Counter()
-        self.fetches = self.outages = 0
+        self.fetches = 0
         self._running = None
         self._seen, self._owed = [], []
 
@@ -190,11 +190,9 @@ class Simulation(Transparent):
 
     async def _fetch(self, tool, item):
         tenant, version = current.get().tenant, self.oracle.version[item]
-        outages = None if self.store.failing else self.outages
         self.fetches += 1
         await self._stop()
-        if outages == self.outages:  # otherwise the store never hears what this fetch saw
-            self._seen.append(([tool], [tenant], item, version))
+        self._seen.append(([tool], [tenant], item, version))
         return [(tool, tenant, item, version)]
 
     # Scheduling
@@ -233,7 +231,9 @@ class Simulation(Transparent):
     async def _follow(self, job):
         has_ended = await wait(job.stopped)
         while self._seen:
-            self.oracle.outdate((0, 1), *self._seen.pop())
+            seen = self._seen.pop()
+            self._owed.append(seen)
+            self.oracle.outdate(() if self.store.failing else (0, 1), *seen)
         if has_ended:
             self.jobs.remove(job)
             await job.handle
@@ -333,7 +333,6 @@ class Simulation(Transparent):
 
     async def cut_off(self):
         self._choose("cut off")
-        self.outages += 1
         self.store.fail()
 
     async def mend(self):

@@ -149,3 +149,33 @@ async def test_a_directory_that_cannot_be_made_gives_one_clear_warning(on_disk, 
     assert await on_disk.ask("A") == "4 left"
     [record] = caplog.records
     assert os.path.abspath("store") in record.getMessage()
+
+
+@pytest.mark.parametrize("methods", [(), ("settle",)], ids=["down", "settle"])
+@both
+async def test_new_bytes_seen_during_an_outage_end_the_old_ones_afterwards(make_shop, store, methods):
+    shop, other = make_shop(), make_shop()
+    for sku in "AB":
+        await shop.ask(sku)
+    shop.levels["A"] = 4
+    store.fail(*methods)
+    with shop.cache.scope(freshness="strict"):
+        assert (await shop.stock("A"), await shop.stock("B")) == (4, 5)
+    store.mend()
+    await recovered(shop)
+    await recovered(other)
+    assert (await other.ask("A"), (await other.ask.result("B")).source) == ("4 left", "cached")
+
+
+@both
+async def test_new_bytes_from_a_fetch_that_outlasts_an_outage_end_the_old_ones(make_shop, store):
+    shop = make_shop()
+    await shop.ask("A")
+    shop.levels["A"] = 4
+    store.fail()
+    with shop.cache.scope(freshness="strict"):
+        job, gate = await shop.held_at("stock A", shop.stock("A"))
+    store.mend()
+    await recovered(shop)
+    gate.open()
+    assert (await job, await shop.ask("A")) == (4, "4 left")

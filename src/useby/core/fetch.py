@@ -103,6 +103,8 @@ class Fetch:
     async def keep(self, io: IO, entry: Entry) -> None:
         frame, counts, lease = self.frame, self.call.tally.counts, self.lease
         if lease is None:
+            if self.why.cause == "store unavailable":
+                await self.call.engine.link.report(io, self.call.key, entry.digest)
             return
         if frame.unfit and not self.is_bypass:
             lease.was_unfit = True

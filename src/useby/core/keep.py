@@ -101,6 +101,7 @@ async def settle(io: IO, call: Call, lease: Lease, entry: Entry, *, store: bool)
         outcome = await link.ask(io, link.store.settle, lease.key, lease.ticket, entry.digest, record)
     except BaseException as error:
         link.abandon(lease)
+        link.report_later(lease.key, entry.digest)
         if isinstance(error, StoreUnavailable):
             return "store unavailable"
         raise

@@ -21,6 +21,8 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _PROBE_KEY = "0" * 32
+# Each costs two writes when the store comes back. Past this, an entry lives out its lifetime.
+_MOST_UNREPORTED = 1_000
 
 
 class Lease:
@@ -55,6 +57,7 @@ class Link:
         self._owed_tags: set[str] = set()
         self._owed_owners: deque[str] = deque(maxlen=1_000)  # a hold that is forgotten here still lapses
         self._owes_bump = False
+        self._unreported: dict[str, str] = {}  # by key, the digest of what a fetch saw while the store was down
         self._failures = 0
         keeper.every(0, self._tend)
         keeper.every(LEASE_SECONDS / 5, self._renew)
@@ -142,6 +145,28 @@ class Link:
         self.forget(lease)
         self._abandoned.append(lease)
 
+    async def report(self, io: IO, key: str, digest: str) -> None:
+        """A fetch that held no lease saw these bytes: end an entry that holds others."""
+        try:
+            claim = await self.ask(io, self.store.claim, key, (), 0, True, LEASE_SECONDS)
+            await self.ask(io, self.store.settle, key, claim.ticket, digest, None)
+        except StoreUnavailable:
+            self.report_later(key, digest)
+
+    def report_later(self, key: str, digest: str) -> None:
+        with self._lock:
+            self._unreported.pop(key, None)
+            self._unreported[key] = digest
+            if len(self._unreported) > _MOST_UNREPORTED:
+                del self._unreported[next(iter(self._unreported))]
+
+    def _send_reports(self) -> None:
+        for key, digest in self._unreported.copy().items():
+            self.store.settle(key, self.store.claim(key, (), 0, True, LEASE_SECONDS).ticket, digest, None)
+            with self._lock:
+                if self._unreported.get(key) == digest:
+                    del self._unreported[key]
+
     def _owe(self, tags: Sequence[str], owner: str | None) -> None:
         with self._lock:
             self.is_up = False
@@ -157,6 +182,7 @@ class Link:
             self.store.check()
             if not self.is_up:
                 self._recover()
+            self._send_reports()
             self._release_abandoned()
         except Exception as error:
             self.failed(error)
@@ -173,6 +199,7 @@ class Link:
         # Reading is not enough: a full or read-only store would pass.
         probe = self.store.claim(_PROBE_KEY, (), 0, True, LEASE_SECONDS)
         self.store.settle(_PROBE_KEY, probe.ticket, None, None)
+        self._send_reports()
         with self._lock:
             self.is_up = self._failures == failures
 
@@ -195,6 +222,7 @@ class Link:
     def _pay_last_debts(self) -> None:
         with suppress(Exception):
             self._release_abandoned()
+            self._send_reports()
         try:
             self._pay_debts()
         except Exception as error:

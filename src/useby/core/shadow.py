@@ -61,8 +61,7 @@ class _ShadowFetch(Fetch):
         link, key = self.call.engine.link, self.call.key_under(self.call.engine.serving_salt)
         served = (await look_up(io, self.call, key)).entry
         if served is not None and served.digest != entry.digest:
-            claim = await link.ask(io, link.store.claim, key, (), 0, True, LEASE_SECONDS)
-            await link.ask(io, link.store.settle, key, claim.ticket, entry.digest, None)
+            await link.report(io, key, entry.digest)
 
 
 def _facts(entry: Entry) -> set[tuple[str, bytes | None, str]]:
