@@ -36,7 +36,7 @@ def compare(url: str) -> dict[str, Outcome]:
         clock = yesterday()
         outcomes[way] = run_day(PlainTTL(clock, seconds), clock)
     clock = yesterday()
-    with Cache(url, clock=clock, contract=None, mode="on") as cache:
+    with Cache(url, ledger=None, clock=clock, contract=None, mode="on") as cache:
         outcomes["useby"] = run_day(cache, clock)
     return outcomes
 
