@@ -1,0 +1,160 @@
+"""Answers the requests that may be cached: tool calls, lists and resources."""
+
+import re
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+from useby.core.call import Call
+from useby.core.codec import canonical, digest
+from useby.core.decorate import FRESHNESS_ARGUMENT
+from useby.core.define import define
+from useby.core.drivers import call_async
+from useby.core.errors import StoreUnavailable
+from useby.core.frame import open_frame, valid_until
+from useby.core.result import Result
+from useby.core.scope import current, with_freshness
+from useby.core.units import DAY
+from useby.integrations.failure import SourceFailed
+from useby.integrations.mcp.servers import Server
+from useby.integrations.mcp.upstream import Upstream
+from useby.integrations.tools import Json, Memo, Tool, offering_freshness
+
+if TYPE_CHECKING:
+    from useby.cache import Cache
+
+META_KEY = "dev.useby/cache"
+WITH_A_TTL = ("tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read")
+_LONGEST_TTL = 30 * DAY
+_UNLISTED: Json = {}
+_ABOUT_ONE_REQUEST = re.compile(r"progress|trace|baggage|clientinfo|loglevel|(tooluse|request|call)[_-]?id").search
+
+
+def _request(params: Json, context: str) -> Any:
+    """Stands for a list or a resource in its key."""
+
+
+@lru_cache(maxsize=256)
+def _is_lasting(meta_key: str) -> bool:
+    return not _ABOUT_ONE_REQUEST(meta_key.lower())
+
+
+def _lasting_meta(params: Json) -> Json:
+    return {name: value for name, value in (params.get("_meta") or {}).items() if _is_lasting(name)}
+
+
+def _continues(params: Json) -> bool:
+    """Whether a request carries the client's answers, or starts a task."""
+    return "inputResponses" in params or "requestState" in params or "task" in params
+
+
+class Requests:
+    def __init__(self, cache: "Cache", server: Server, upstream: Upstream) -> None:
+        self._cache, self._server, self._upstream, self._memo = cache, server, upstream, Memo()
+        self.everything, self.listed = f"@mcp:{server.place}", f"@mcp:{server.place}:listed"
+        self.session: Json = {}  # what the client has told the server, outside any one request
+        self.questions = 0  # how many the server has asked the client
+        options = {
+            "volatility": "static",
+            "ttl": _LONGEST_TTL,
+            "reads": [self.everything, self.listed],
+            "versions": {"server": server.identity},
+        }
+        self._functions = {
+            method: define(cache.home, {}, "tool", _request, options | {"name": method}, can_be_asked_again=False)
+            for method in WITH_A_TTL
+        }
+
+    async def invalidate(self, tag: str) -> None:
+        with suppress(StoreUnavailable):  # the cache is then bypassed until the invalidation is delivered
+            await self._cache.ainvalidate(tag)
+
+    async def call_tool(self, request_id: str | int, params: Json) -> Json:
+        name, upstream = params["name"], self._upstream
+        if name not in upstream.tools:
+            with suppress(SourceFailed):
+                await upstream.list_tools(_lasting_meta(params))
+        described = upstream.tools.get(name, _UNLISTED)
+        tool = self._memo.get(described, name, partial(self._tool, name, described))
+        arguments = params.get("arguments") or {}
+        if tool.is_read and _continues(params):
+            arguments = arguments | {FRESHNESS_ARGUMENT: "strict"}
+        own_id: list[str | int] = [request_id]  # a read that is asked again later needs another
+
+        async def run(given: Json) -> Json:
+            sent = params | {"arguments": given} if given or "arguments" in params else params
+            if not own_id:
+                sent = sent | {"_meta": _lasting_meta(params)}
+            result = await self._ask("tools/call", sent, own_id.pop() if own_id else None)
+            if described is _UNLISTED:
+                _spoil("the server does not list this tool")
+            return result
+
+        try:
+            result = await tool.acall(arguments, run, self._context(params))
+        finally:
+            own_id.clear()
+        data: Json = result.data
+        if not tool.is_read or not isinstance(data.get("content"), list):
+            return data
+        return _with_age(data, result) | {"content": [*data["content"], {"type": "text", "text": result.label()}]}
+
+    def _tool(self, name: str, described: Json) -> Tool:
+        file = self._cache.contract_file
+        # A write that does not say what it touches may touch anything.
+        tag = self.listed if "writes" in file.get(("action", name), {}) else self.everything
+        schema = described.get("inputSchema") or {}
+        return Tool(self._cache, name, schema, described_as=[self._server.identity, described], more_tags=[tag])
+
+    async def read(self, request_id: str | int, method: str, params: Json) -> Json:
+        """A list or a resource, kept for as long as the server's own `ttlMs` allows."""
+        keyed = {name: value for name, value in params.items() if name != "_meta"}
+        scope = with_freshness(current.get(), "strict" if _continues(params) else None)
+        call = Call(self._functions[method], scope, (keyed, digest(canonical(self._context(params)))), {})
+
+        async def run() -> Json:
+            result = await self._ask(method, params, request_id)
+            if type(ttl := result.get("ttlMs")) in (int, float) and ttl > 0:
+                valid_until(call.started + min(ttl / 1000, _LONGEST_TTL))
+            else:
+                _spoil("the server gave it no ttlMs")
+            return result
+
+        result = await call_async(call, run)
+        data: Json = result.data
+        if result.source != "live" and "ttlMs" in data:  # the client's own cache gets only what is left
+            data = data | {"ttlMs": max(int(data["ttlMs"] - result.age * 1000), 0)}
+        if method == "tools/list":
+            self._upstream.learn(data)
+            return data | {"tools": [self._offered(tool) for tool in data.get("tools") or ()]}
+        return _with_age(data, result) if "contents" in data else data
+
+    def _offered(self, tool: Json) -> Json:
+        if ("tool", tool["name"]) not in self._cache.contract_file:
+            return tool
+        return tool | {"inputSchema": offering_freshness(tool.get("inputSchema") or {"type": "object"})}
+
+    def _context(self, params: Json) -> object:
+        return [self.session, _lasting_meta(params)]
+
+    async def _ask(self, method: str, params: Json, request_id: str | int | None) -> Json:
+        questions = self.questions
+        result = await self._upstream.ask(method, params, request_id)
+        if _continues(params) or result.get("resultType", "complete") != "complete" or questions != self.questions:
+            _spoil("it depends on what the client answered")
+        return result
+
+
+def _spoil(reason: str) -> None:
+    if frame := open_frame():
+        frame.spoil(reason)
+
+
+def _with_age(data: Json, result: Result[Any]) -> Json:
+    age = {
+        "source": result.source,
+        "age": result.age,
+        "as_of": result.as_of.isoformat().replace("+00:00", "Z"),
+        "cache_id": result.cache_id,
+    }
+    return data | {"_meta": {**(data.get("_meta") or {}), META_KEY: age}}

@@ -1,0 +1,77 @@
+"""The proxy's line to its server: it sends messages on, and matches replies to the requests that it awaits."""
+
+import asyncio
+from itertools import count
+from typing import Any
+
+from mcp.shared import inbound
+from mcp.shared.message import ClientMessageMetadata, SessionMessage
+from mcp.types import PROTOCOL_VERSION_META_KEY, JSONRPCError, JSONRPCRequest
+
+from useby.integrations.failure import SourceFailed
+from useby.integrations.tools import Json
+
+MAX_PAGES = 1_000
+
+
+class Upstream:
+    def __init__(self, to_server: Any, is_http: bool) -> None:
+        self._to_server, self._is_http = to_server, is_http
+        self._awaited: dict[str | int, asyncio.Future[Any]] = {}
+        self._numbers = count(1)
+        self.version: str | None = None  # agreed in the handshake, where there is one
+        self.tools: dict[str, Json] = {}  # as the server last described them
+
+    async def send(self, message: Any) -> None:
+        metadata = ClientMessageMetadata(headers=self._headers(message)) if self._is_http else None
+        await self._to_server.send(SessionMessage(message, metadata))
+
+    async def ask(self, method: str, params: Json, request_id: str | int | None = None) -> Json:
+        """The server's result. A client's own id is kept, so that cancellation needs no translating."""
+        request_id = f"useby-{next(self._numbers)}" if request_id is None else request_id
+        self._awaited[request_id] = waiting = asyncio.get_running_loop().create_future()
+        try:
+            await self.send(JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params))
+            reply = await waiting
+        finally:
+            self._awaited.pop(request_id, None)
+        if isinstance(reply, JSONRPCError):
+            raise SourceFailed.carrying({"error": reply.error.model_dump(mode="json", exclude_unset=True)})
+        result: Json = reply.result
+        if result.get("isError"):
+            raise SourceFailed.carrying({"result": result})
+        return result
+
+    def takes(self, reply: Any) -> bool:
+        """Whether a reply was awaited here."""
+        if (waiting := self._awaited.get(reply.id)) is not None and not waiting.done():
+            waiting.set_result(reply)
+        return waiting is not None
+
+    def learn(self, listing: Json) -> None:
+        for tool in listing.get("tools") or ():
+            if self.tools.get(tool["name"]) != tool:
+                self.tools[tool["name"]] = tool
+
+    async def list_tools(self, meta: Json) -> None:
+        """For a client that calls a tool without listing it first."""
+        params: Json = {"_meta": meta} if meta else {}
+        for _ in range(MAX_PAGES):
+            self.learn(listing := await self.ask("tools/list", params))
+            if not listing.get("nextCursor"):
+                return
+            params = params | {"cursor": listing["nextCursor"]}
+
+    def _headers(self, message: Any) -> dict[str, str]:
+        """Over HTTP, the protocol repeats parts of each message as headers."""
+        params = getattr(message, "params", None) or {}
+        version = (params.get("_meta") or {}).get(PROTOCOL_VERSION_META_KEY)
+        if not isinstance(version, str):
+            return {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version} if self.version else {}
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: message.method}
+        if isinstance(name := params.get(inbound.NAME_BEARING_METHODS.get(message.method)), str):
+            headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
+            if message.method == "tools/call" and name in self.tools:
+                marked = inbound.x_mcp_header_map(self.tools[name].get("inputSchema"))
+                headers |= inbound.mcp_param_headers(marked, params.get("arguments") or {})
+        return headers

@@ -1,0 +1,342 @@
+"""The proxy between the official SDK's client and real servers."""
+
+import asyncio
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+import uvicorn
+from integrations import shop_server
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client._memory import InMemoryTransport
+from mcp.shared.memory import create_client_server_memory_streams
+from mcp.shared.message import SessionMessage
+
+import useby
+from useby.integrations.mcp import Proxy, Server, server_at
+
+CONTRACT = """
+[tools.get_stock]
+volatility = "hours-fresh"
+reads = "stock:{sku}"
+
+[actions.place_order]
+writes = "stock:{sku}"
+""" + "".join(
+    f'[tools.{name}]\nvolatility = "hours-fresh"\n'
+    for name in ("flaky", "get_payroll", "slow", "git_status", "convert_time", "list_directory")
+)
+A, B = {"sku": "A"}, {"sku": "B"}
+BIN = Path(sys.executable).parent
+both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
+
+
+@pytest.fixture(autouse=True)
+def contract():
+    Path("useby.toml").write_text(CONTRACT)
+
+
+@pytest.fixture
+def cache(contract, clock):
+    with useby.Cache("memory://", clock=clock) as cache:
+        yield cache
+
+
+@pytest.fixture
+def shop():
+    return shop_server.make()
+
+
+@asynccontextmanager
+async def proxied(cache, server):
+    if not isinstance(server, Server):
+        server = Server(lambda inner=server: InMemoryTransport(inner), "identity", "place")
+    async with create_client_server_memory_streams() as (client_side, proxy_side):
+        task = asyncio.create_task(Proxy(cache, server).run(*proxy_side))
+        try:
+            yield client_side
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+def connect(cache, server, **options):
+    return Client(proxied(cache, server), cache=None, **options)
+
+
+def source(result):
+    return result.meta["dev.useby/cache"]["source"]
+
+
+async def sources(client, name, *arguments):
+    return [source(await client.call_tool(name, each)) for each in arguments]
+
+
+@both_eras
+async def test_a_hit_carries_its_age_and_still_fits_the_output_schema(cache, clock, shop, mode):
+    async with connect(cache, shop, mode=mode) as client:
+        miss = await client.call_tool("get_stock", A)
+        clock.advance("10m")
+        hit = await client.call_tool("get_stock", A)
+        fresh = await client.call_tool("get_stock", A | {"useby_freshness": "strict"})
+        tools = (await client.list_tools()).tools
+    assert hit.structured_content == miss.structured_content == json.loads(hit.content[0].text) == A | {"count": 5}
+    assert "10 minutes old" in hit.content[-1].text
+    assert (source(hit), hit.meta["dev.useby/cache"]["age"], source(fresh)) == ("cached", 600, "live")
+    assert shop.ran["get_stock"] == 2
+    offering = {tool.name for tool in tools if "useby_freshness" in tool.input_schema["properties"]}
+    assert offering == {"get_stock", "flaky", "get_payroll", "slow"}
+
+
+@both_eras
+async def test_a_declared_write_ends_its_reads_and_an_undeclared_tool_ends_them_all(cache, shop, mode):
+    async with connect(cache, shop, mode=mode) as client:
+        await sources(client, "get_stock", A, B)
+        await client.call_tool("place_order", A)
+        assert await sources(client, "get_stock", A, B) == ["live", "cached"]
+        await asyncio.gather(*[client.call_tool("add_to_basket", {"item": "tea"}) for _ in range(2)])
+        assert await sources(client, "get_stock", A, B) == ["live", "live"]
+    assert shop.ran["add_to_basket"] == 2
+
+
+async def test_errors_pass_through_and_are_not_kept(cache, shop):
+    async with connect(cache, shop) as client:
+        results = [await client.call_tool("flaky") for _ in range(3)]
+        with pytest.raises(MCPError, match="nothing"):
+            await client.read_resource("shop://nothing")
+        assert (await client.call_tool("made_up")).is_error
+    assert ([result.is_error for result in results], shop.ran["flaky"]) == ([True, False, False], 2)
+
+
+async def test_a_changed_tool_schema_misses(cache, shop):
+    async with connect(cache, shop) as client:
+        await client.call_tool("get_stock", A)
+    other = shop_server.make()
+    other._tool_manager.get_tool("get_stock").description = "In pallets."
+    async with connect(cache, other) as client:
+        assert await sources(client, "get_stock", A) == ["live"]
+    async with connect(cache, shop_server.make()) as client:
+        assert await sources(client, "get_stock", A) == ["cached"]
+
+
+@both_eras
+async def test_progress_and_cancellation_pass_through(cache, shop, mode):
+    progress = asyncio.Queue()
+    async with connect(cache, shop, mode=mode) as client:
+        hanging = asyncio.create_task(
+            client.call_tool("slow", {"hang": True}, progress_callback=lambda *told: progress.put(told))
+        )
+        assert await progress.get() == (1, 2, None)
+        hanging.cancel()
+        await shop.stopped.wait()
+        assert await sources(client, "slow", {}, {"hang": False}) == ["live", "cached"]
+    assert cache.engine.link.leases == {}
+
+
+async def test_resources_live_for_their_ttl(cache, clock, shop):
+    async with connect(cache, shop) as client:
+        await client.read_resource("shop://menu")
+        clock.advance(45)
+        hit = await client.read_resource("shop://menu")
+        assert (hit.contents[0].text, hit.ttl_ms, hit.cache_scope) == ("menu 1", 15_000, "private")
+        clock.advance(15)
+        assert (await client.read_resource("shop://menu")).contents[0].text == "menu 2"
+        await client.call_tool("place_order", A)
+        assert (await client.read_resource("shop://menu")).contents[0].text == "menu 3"
+
+
+async def test_a_resource_without_a_ttl_is_not_kept(cache):
+    async with connect(cache, shop_server.make(ttl_ms=0)) as client:
+        assert [source(await client.read_resource("shop://menu")) for _ in range(2)] == ["live", "live"]
+
+
+async def test_requires_fresh_covers_what_the_session_has_seen(shop):
+    Path("useby.toml").write_text(CONTRACT.replace("writes =", 'requires_fresh = "stock:{sku}"\nwrites ='))
+    with useby.Cache("memory://") as cache:
+        async with connect(cache, shop) as client:
+            await client.call_tool("get_stock", A)
+            shop.stock["A"] = 1
+            refused, placed = [await client.call_tool("place_order", A) for _ in range(2)]
+    assert (refused.is_error, "has changed" in refused.content[0].text, placed.is_error) == (True, True, False)
+    assert shop.stock["A"] == 0
+
+
+class Wires:
+    """Both ends of a proxy, for staging exact messages."""
+
+    def __init__(self, client, server):
+        self.client, self.server = client, server
+
+    async def send(self, end, **message):
+        await end[1].send(SessionMessage(types.jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **message})))
+
+    async def receive(self, end):
+        return (await end[0].receive()).message.model_dump(exclude_unset=True, exclude={"jsonrpc"})
+
+    async def relay(self, start, end, **message):
+        await self.send(start, **message)
+        assert await self.receive(end) == message
+
+    async def call(self, result=None, during=None, **params):
+        """The reply's source. With `result`, the server expects the call."""
+        await self.send(self.client, id=1, method="tools/call", params={"name": "flaky", **params})
+        if result is not None:
+            asked = await self.receive(self.server)
+            if asked["method"] == "tools/list":
+                await self.send(self.server, id=asked["id"], result={"tools": [{"name": "flaky"}]})
+                await self.receive(self.server)
+            if during:
+                await during()
+            await self.send(self.server, id=1, result=result)
+        reply = (await self.receive(self.client))["result"]
+        return reply["_meta"]["dev.useby/cache"]["source"] if "content" in reply else reply
+
+
+@asynccontextmanager
+async def wired(cache):
+    async with create_client_server_memory_streams() as (proxy_side, server):
+
+        @asynccontextmanager
+        async def given():
+            yield proxy_side
+
+        async with proxied(cache, Server(given, "identity", "place")) as client, asyncio.timeout(30):
+            yield Wires(client, server)
+
+
+DONE = {"content": []}
+
+
+async def test_what_depends_on_the_clients_answers_is_not_kept(cache):
+    async with wired(cache) as wires:
+        question = {"resultType": "input_required", "requestState": "s"}
+        assert [await wires.call(question) for _ in range(2)] == [question] * 2
+        assert [await wires.call(DONE, requestState="s", inputResponses={}) for _ in range(2)] == ["live"] * 2
+
+        async def elicit():
+            await wires.relay(wires.server, wires.client, id=1, method="elicitation/create", params={})
+            await wires.relay(wires.client, wires.server, id=1, result={"action": "accept"})
+
+        assert [await wires.call(DONE, elicit), await wires.call(DONE), await wires.call()] == [
+            "live",
+            "live",
+            "cached",
+        ]
+
+
+async def test_roots_and_metadata_are_in_the_key(cache):
+    async with wired(cache) as wires:
+        for root in ("file:///a", "file:///b"):
+            await wires.relay(wires.server, wires.client, id=9, method="roots/list")
+            await wires.relay(wires.client, wires.server, id=9, result={"roots": [{"uri": root}]})
+            assert [await wires.call(DONE), await wires.call(_meta={"progressToken": 4})] == ["live", "cached"]
+        assert await wires.call(DONE, _meta={"user": "u7"}) == "live"
+
+
+async def test_notifications_and_unknown_methods_pass_through(cache):
+    async with wired(cache) as wires:
+        await wires.call(DONE)
+        await wires.relay(wires.client, wires.server, id="x", method="acme/invented", params={"a": [1]})
+        await wires.relay(wires.server, wires.client, id="x", result={"b": None})
+        assert await wires.call() == "cached"
+        await wires.relay(wires.server, wires.client, method="notifications/resources/updated", params={"uri": "a"})
+        assert await wires.call(DONE) == "live"
+
+
+@asynccontextmanager
+async def over_http(shop):
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        server = uvicorn.Server(uvicorn.Config(shop.streamable_http_app(), log_level="critical"))
+        serving = asyncio.create_task(server.serve([listening]))
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@both_eras
+async def test_a_viewer_gets_nothing_of_the_admins(cache, shop, mode, monkeypatch):
+    async with over_http(shop) as url:
+
+        async def read_as(role, then=None):
+            monkeypatch.setenv("TOKEN", role)
+            async with connect(cache, server_at([url], ["Authorization: Bearer ${TOKEN}"]), mode=mode) as client:
+                names = {tool.name for tool in (await client.list_tools()).tools}
+                result = await client.call_tool("get_payroll")
+                if then:
+                    await client.call_tool(*then)
+            return result.content[0].text.split()[3], source(result), "crash" in names
+
+        assert [await read_as("admin"), await read_as("admin")] == [("admin", "live", True), ("admin", "cached", True)]
+        shop.remove_tool("crash")
+        assert await read_as("viewer", then=("add_to_basket", {"item": "tea"})) == ("viewer", "live", False)
+        assert await read_as("admin") == ("admin", "live", False)
+
+
+def command(*server, **env):
+    env = {"XDG_CACHE_HOME": os.path.abspath("user cache"), **env}
+    arguments = ["-m", "useby", "mcp", "--", *map(str, server)]
+    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=env, cwd=os.getcwd()), cache=None)
+
+
+async def test_the_command_keeps_entries_by_environment_in_the_users_cache_folder():
+    async def payroll(role):
+        async with command(sys.executable, shop_server.__file__, ROLE=role) as client:
+            return (await client.call_tool("get_payroll")).content[0].text
+
+    admin = await payroll("admin")
+    again, viewer = await asyncio.gather(payroll("admin"), payroll("viewer"))
+    assert (again, viewer.split()[2]) == (admin, "viewer")
+    assert (Path("user cache/useby").is_dir(), Path(".useby").exists()) == (True, False)
+
+
+async def test_the_command_ends_when_its_server_does():
+    async with command(sys.executable, shop_server.__file__) as client:
+        with pytest.raises(MCPError):
+            await client.call_tool("crash")
+
+
+@pytest.mark.parametrize(
+    ("target", "headers", "problem"),
+    [
+        (["no-such-server"], [], "was not found"),
+        (["python server.py"], [], "each word"),
+        (["http://localhost/mcp"], ["Bearer x"], "Name: value"),
+        (["http://localhost/mcp"], ["Authorization: ${NOT_SET}"], "NOT_SET, which is not set"),
+    ],
+)
+def test_a_server_that_is_named_wrongly_is_refused(target, headers, problem):
+    with pytest.raises(useby.ContractError, match=problem):
+        server_at(target, headers)
+
+
+async def test_in_front_of_the_reference_git_server(tmp_path):
+    subprocess.run(["git", "init", "--quiet", "repo"], check=True)
+    Path("repo/a.txt").touch()
+    repo = {"repo_path": str(tmp_path / "repo")}
+    async with command(BIN / "mcp-server-git", "--repository", tmp_path / "repo") as client:
+        assert await sources(client, "git_status", repo, repo) == ["live", "cached"]
+        await client.call_tool("git_add", repo | {"files": ["a.txt"]})
+        assert "new file" in (await client.call_tool("git_status", repo)).content[0].text
+
+
+async def test_in_front_of_the_reference_time_server(cache):
+    asked = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+    async with connect(cache, server_at([str(BIN / "mcp-server-time")])) as client:
+        assert await sources(client, "convert_time", asked, asked) == ["live", "cached"]
+
+
+@pytest.mark.skipif(not shutil.which("mcp-server-filesystem"), reason="needs @modelcontextprotocol/server-filesystem")
+async def test_in_front_of_the_reference_filesystem_server(tmp_path):
+    (box := tmp_path / "box").mkdir()
+    async with command("mcp-server-filesystem", box) as client:
+        assert await sources(client, "list_directory", *[{"path": str(box)}] * 2) == ["live", "cached"]
+        await client.call_tool("write_file", {"path": str(box / "new.txt"), "content": "x"})
+        assert "new.txt" in (await client.call_tool("list_directory", {"path": str(box)})).content[0].text

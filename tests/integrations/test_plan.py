@@ -1,0 +1,153 @@
+import json
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import useby
+from useby.cli import app
+from useby.core.contract_file import load_contract_file
+from useby.integrations.plan import Described, draft
+from useby.testing.model_server import ModelServer
+
+SHOP = """
+from os.path import join
+print("loading")
+
+def get_order(order_id: str): ...
+def get_user(user_id: str): ...
+def list_countries(): ...
+def cancel_order(order_id: str): ...
+def merge_users(user_id: str, other_user_id: str): ...
+def frobnicate(x): ...
+def _helper(): ...
+"""
+
+
+def plan(*arguments):
+    result = CliRunner().invoke(app, ["plan", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+@pytest.fixture(autouse=True)
+def shop(monkeypatch):
+    Path("planned_shop.py").write_text(SHOP)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    yield
+    sys.modules.pop("planned_shop", None)
+
+
+@pytest.mark.parametrize("target", ["planned_shop", "planned_shop.py"])
+def test_a_module_is_drafted_with_reasons(target):
+    printed = plan(target).stdout
+    assert printed == Path("useby.toml").read_text()
+    assert tomllib.loads(printed) == {
+        "tools": {
+            "get_order": {"volatility": "minutes-fresh", "reads": ["order", "order:{order_id}"]},
+            "get_user": {"volatility": "minutes-fresh", "reads": ["user", "user:{user_id}"]},
+            "list_countries": {"volatility": "static", "reads": ["list_countries"]},
+            "frobnicate": {"volatility": "real-time"},
+        },
+        "actions": {
+            "cancel_order": {"writes": ["order:{order_id}", "user"]},
+            "merge_users": {"writes": ["order", "user"]},
+        },
+    }
+    assert '# Writes: its name says "cancel". Invalidates get_order, get_user.\n[actions.cancel_order]' in printed
+    assert len(load_contract_file("useby.toml")) == 6
+
+
+def test_a_contract_is_overwritten_only_on_request():
+    Path("useby.toml").write_text("# mine")
+    assert "not saved" in plan("planned_shop").stderr
+    assert Path("useby.toml").read_text() == "# mine"
+    plan("planned_shop", "--force")
+    assert "get_order" in Path("useby.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        Described("get_or_create_user"),
+        Described("findAndReplace"),
+        Described("search_replace"),
+        Described("get_next_id"),
+        Described("user_status_update"),
+        Described("read_message", "Reads a message and marks it as read."),
+        Described("get_job", "Removes the first job from the queue."),
+        Described("get_mail", schema={"properties": {"mark_seen": {"type": "boolean"}}}),
+        Described("fetch", schema={"properties": {"method": {"type": "string"}}}),
+        Described("query", schema={"properties": {"text": {"type": "string"}}}),
+        Described("get_report", annotations={"readOnlyHint": False}),
+        Described("delete_all", annotations={"readOnlyHint": True}),
+        Described("frobnicate", annotations={"idempotentHint": True}),
+        Described("return_items"),
+    ],
+    ids=lambda tool: tool.name,
+)
+def test_what_may_write_is_never_cacheable(tool):
+    assert draft([tool]).tools[0].volatility in (None, "real-time")
+
+
+def test_a_tools_own_text_stays_text():
+    name = 'get.{a}"]\x7f'
+    Path("useby.toml").write_text(draft([Described(name), Described("set_x\n[tools.y]")]).toml())
+    assert list(load_contract_file("useby.toml")) == [("tool", name), ("action", "set_x\n[tools.y]")]
+
+
+def test_the_reference_git_server_is_drafted():
+    tools = json.loads(plan("--json", "--", Path(sys.executable).parent / "mcp-server-git").stdout)["tools"]
+    by_name = {tool["name"]: tool for tool in tools}
+    assert {by_name[f"git_{verb}"]["effect"] for verb in ("add", "commit", "reset", "checkout", "create_branch")} == {
+        "writes"
+    }
+    assert {"git_status", "git_log", "git_diff"} <= set(by_name["git_commit"]["invalidates"])
+
+
+def test_each_frameworks_tools_are_found():
+    Path("planned_shop.py").write_text(
+        "import agents, pydantic_ai, langchain_core.tools, mcp.server.mcpserver\n"
+        'def _get(order_id: str) -> str: "Get one."\n'
+        'a = langchain_core.tools.tool("get_a")(_get)\n'
+        'b = agents.function_tool(_get, name_override="get_b")\n'
+        'c = pydantic_ai.FunctionToolset([pydantic_ai.Tool(_get, name="get_c")])\n'
+        'd = mcp.server.mcpserver.MCPServer(log_level="ERROR")\nd.add_tool(_get, name="get_d")\n'
+        'e = [{"type": "function", "function": {"name": "get_e", "parameters": b.params_json_schema}}]\n'
+    )
+    tools = tomllib.loads(plan("planned_shop").stdout)["tools"]
+    assert {name: tool["reads"][1] for name, tool in tools.items()} == {f"get_{x}": "order:{order_id}" for x in "abcde"}
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_model_settles_doubts_but_makes_no_write_cacheable(monkeypatch, provider):
+    opinions = [
+        {"name": "frobnicate", "effect": "reads", "volatility": "days-fresh", "reason": "pure"},
+        {"name": "cancel_order", "effect": "reads", "volatility": "static"},
+        {"name": "merge_users", "effect": "writes", "invalidates": ["get_user"]},
+    ]
+    with ModelServer() as server:
+        server.say(f"```json\n{json.dumps({'tools': opinions})}\n```", "I cannot.")
+        monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.openai_url if provider == "openai" else server.url)
+        monkeypatch.setenv(f"{provider.upper()}_API_KEY", "x")
+        printed = plan("planned_shop", "--model", f"{provider}:m").stdout
+        with pytest.raises(useby.ContractError, match="did not reply with a plan"):
+            plan("planned_shop", "--model", f"{provider}:m")
+    contract = tomllib.loads(printed)
+    assert (contract["tools"]["frobnicate"]["volatility"], "m says: pure" in printed) == ("days-fresh", True)
+    assert (contract["actions"]["merge_users"], "cancel_order" in contract["actions"]) == ({"writes": ["user"]}, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "problem"),
+    [
+        (["absent.py"], "no file"),
+        (["absent"], "could not be imported"),
+        (["--", sys.executable, "-c", ""], "did not list"),
+    ],
+)
+def test_a_wrong_target_is_named(target, problem):
+    with pytest.raises(useby.ContractError, match=problem):
+        plan(*target)
