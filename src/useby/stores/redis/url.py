@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.units import seconds
+from useby.stores.server_url import split_url
 
 Address = tuple[str, int]  # port 0 marks a Unix socket's path
 Kind = Literal["standalone", "unix", "sentinel", "cluster"]
@@ -48,20 +49,11 @@ def show(address: Address) -> str:
 
 
 def parse_url(url: str) -> Settings:
-    scheme, _, rest = url.strip().partition("://")
+    scheme = url.strip().partition("://")[0]
     base, _, suffix = scheme.lower().partition("+")
     if (kind := _KINDS.get(suffix)) is None:
         raise ContractError(f"The store URL has the unknown scheme {scheme!r}. {did_you_mean(suffix, [*_KINDS][1:])}")
-    # Generated passwords are pasted in unescaped, with their "/", "?" and "@".
-    query_starts = re.search(rf"\?(?=({'|'.join(_OPTIONS)})=|[^@]*$)", rest, re.IGNORECASE)
-    rest, query = (rest[: query_starts.start()], rest[query_starts.end() :]) if query_starts else (rest, "")
-    if re.search(r"\?\w+=", rest):
-        raise ContractError(f'The Redis URL has an unknown option, or a "?" to write as %3F. Options: {_OPTIONS}.')
-    login, _, place = rest.rpartition("@")
-    options = _options(query)
-    username, _, password = login.partition(":")
-    logins = {"username": unquote(username), "password": unquote(password)}
-    logins |= {name: options[name] for name in _LOGINS if name in options}
+    place, options = split_url(url, "Redis", _OPTIONS)
     hosts, *path = [place] if kind == "unix" else place.rstrip("/").split("/")
     service = unquote(path.pop(0)) if kind == "sentinel" and path else ""
     if kind == "sentinel" and not service:
@@ -82,21 +74,9 @@ def parse_url(url: str) -> Settings:
         prefix=prefix,
         timeout=timeout,
         max_tags=_whole_number(options.get("max_tags", str(DEFAULT_MAX_TAGS)), "max_tags", 100),
-        logins={name: value for name, value in logins.items() if value},
+        logins={name: options[name] for name in _LOGINS if options.get(name)},
         tls=_tls(options, is_on=base in ("rediss", "valkeys")),
     )
-
-
-def _options(query: str) -> dict[str, str]:
-    options = {}
-    for pair in filter(None, query.split("&")):
-        name, is_pair, value = pair.partition("=")
-        if not is_pair:
-            raise ContractError('The Redis URL has an option with no "=". Write an "&" in a password as %26.')
-        if name.lower() not in _OPTIONS:
-            raise ContractError(f"The Redis URL has the unknown option {name!r}. {did_you_mean(name, _OPTIONS)}")
-        options[name.lower()] = unquote(value)  # unlike parse_qsl, this leaves a password's "+" alone
-    return options
 
 
 def _addresses(hosts: str, kind: Kind) -> list[Address]:

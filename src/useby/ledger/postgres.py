@@ -1,0 +1,246 @@
+"""The ledger's connection to PostgreSQL, which hosts share."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any, TypeVar
+from weakref import WeakSet
+from zlib import crc32
+
+from useby.core.errors import ContractError, LedgerUnavailable, missing_extra
+from useby.core.ledger import FORMAT
+from useby.ledger.connection import LAZY_PATIENCE, PATIENCE, SCHEMA, Access, Connection, Row, Session, check_format
+from useby.stores.server_url import split_url
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError as error:
+    raise missing_extra("postgres", error) from error
+
+T = TypeVar("T")
+
+MOST_CONNECTIONS = 8
+_LEDGER_OPTIONS = ("retention", "max_bytes")
+_LOCK_CLASS = int.from_bytes(b"usby")
+_TRIES = 5
+_IN_BACKGROUND = ("glance", "lazy", "tidy")
+# How long a server may say nothing before it counts as frozen. The keeper has leases to renew, so it waits least.
+_SILENCE: dict[Access, float] = {"glance": 2.0, "lazy": 2.0, "tidy": 3.0, "exclusive": 3600.0}
+_USUAL_SILENCE = PATIENCE + 5
+_RESTING_SECONDS = 5.0
+
+
+class _Database(psycopg.Connection[Row]):
+    """libpq would wait for ever on a server that is frozen but still connected."""
+
+    most_silence = _USUAL_SILENCE
+
+    def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._watched(gen), *args, **kwargs)
+
+    def _watched(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        heard_at = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > self.most_silence:
+                    self.pgconn.finish()
+                    raise psycopg.errors.ConnectionTimeout(f"it said nothing for {self.most_silence:g} s")
+                wanted = steps.send(ready)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+
+@lru_cache(256)
+def _numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+class _Session:
+    def __init__(self, database: _Database) -> None:
+        self._cursor = psycopg.RawCursor(database)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        self._cursor.execute(_numbered(sql), parameters, binary=True)
+        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+
+    def each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        if len(rows) == 1:
+            self.query(sql, rows[0])
+        elif rows:
+            self._cursor.executemany(_numbered(sql), rows)
+
+
+class PostgresConnection(Connection):
+    """Settings and locks last for one transaction, so it also works behind a pooler such as PgBouncer.
+
+    It keeps its own few connections: psycopg's pool reports a wrong password only as a timeout, and cannot fork.
+    """
+
+    for_update = "FOR UPDATE"
+
+    def __init__(self, url: str) -> None:
+        keywords = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+        place, options = split_url(url, "PostgreSQL", ["schema", *_LEDGER_OPTIONS, *keywords])
+        self.ledger_options = {name: options.pop(name) for name in _LEDGER_OPTIONS if name in options}
+        self.schema = options.pop("schema", "useby")
+        if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
+            raise ContractError("The PostgreSQL URL's schema takes up to 63 lower-case letters, digits and _.")
+        if "username" in options:
+            options.setdefault("user", options.pop("username"))
+        try:
+            named: dict[str, Any] = conninfo_to_dict(f"postgresql://{place}")
+        except psycopg.Error:
+            named = {"port": "?"}
+        if not re.fullmatch(r"[\d,]*", named.get("port", "")):
+            raise ContractError('The PostgreSQL URL has no valid host. Write "postgresql://user:password@host/name".')
+        defaults = {"connect_timeout": "2", "fallback_application_name": "useby", "target_session_attrs": "read-write"}
+        self._settings: dict[str, Any] = defaults | named | options | {"client_encoding": "utf8"}
+        self.where = f"postgresql://{place}" + f"?schema={self.schema}" * (self.schema != "useby")
+        self._lock = f"{_LOCK_CLASS}, {crc32(self.schema.encode()) >> 1}"
+        self._start_unconnected()
+        _connections.add(self)
+
+    def _start_unconnected(self) -> None:
+        self._idle: list[_Database] = []
+        self._places = threading.Semaphore(MOST_CONNECTIONS)
+        self._is_prepared = False
+        self._resting_until = 0.0
+
+    def exists(self) -> bool:
+        with self._borrowed("read") as database:
+            return self._format(database) is not None
+
+    def transact(self, access: Access, work: Callable[[Session], T]) -> T:
+        for tries_left in reversed(range(_TRIES)):
+            with self._borrowed(access) as database:
+                if not self._is_prepared:
+                    self._prepare(database)
+                try:
+                    database.execute(self._beginning(access), prepare=False)
+                    result = work(_Session(database))
+                except psycopg.OperationalError as error:
+                    # Nothing was committed: it lost a deadlock, or the server had dropped this connection.
+                    is_timeout = isinstance(error, psycopg.errors.ConnectionTimeout)
+                    is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
+                    if tries_left and not is_timeout and (database.closed or is_deadlock):
+                        self.close()
+                        continue
+                    raise
+                database.commit()
+                break
+        return result
+
+    def ask(self, sql: str) -> Row:
+        """One row about the server. It creates nothing."""
+        with self._borrowed("read") as database:
+            return _Session(database).query(sql)[0]
+
+    def scrub(self) -> None:
+        """VACUUM FULL would stop the whole fleet while it ran, so the freed space is only made reusable."""
+        with self._borrowed("exclusive") as database:
+            tables = ", ".join(f'"{self.schema}".{name}' for name in re.findall(r"CREATE TABLE (\w+)", SCHEMA))
+            database.execute(f"VACUUM {tables}".encode())
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for database in idle:
+            database.close()
+
+    def _beginning(self, access: Access) -> bytes:
+        """Writers share one lock, which a removal takes for itself."""
+        is_read = access in ("read", "glance")
+        patience = LAZY_PATIENCE if access in _IN_BACKGROUND else PATIENCE
+        statements = [
+            f"BEGIN ISOLATION LEVEL {'REPEATABLE READ READ ONLY' if is_read else 'READ COMMITTED'}",
+            f'SET LOCAL search_path = "{self.schema}"',
+            f"SET LOCAL lock_timeout = {int(patience * 1000)}",
+            "SET LOCAL idle_in_transaction_session_timeout = '30s'",  # a frozen host must not keep its locks
+        ]
+        if access in ("durable", "exclusive"):
+            is_off = "current_setting('synchronous_commit') = 'off'"
+            statements.append(f"SELECT set_config('synchronous_commit', 'on', true) WHERE {is_off}")
+        elif not is_read:
+            statements.append("SET LOCAL synchronous_commit = off")
+        if not is_read:
+            kind = "" if access in ("exclusive", "tidy") else "_shared"
+            statements.append(f"SELECT pg_advisory_xact_lock{kind}({self._lock})")
+        return "; ".join(statements).encode()
+
+    @contextmanager
+    def _borrowed(self, access: Access) -> Iterator[_Database]:
+        places, is_background = self._places, access in _IN_BACKGROUND
+        if is_background and time.monotonic() < self._resting_until:
+            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: it timed out a moment ago.")
+        if not places.acquire(timeout=LAZY_PATIENCE if is_background else PATIENCE):
+            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: all its connections are busy.")
+        database = None
+        try:
+            with suppress(IndexError):
+                database = self._idle.pop()
+            database = database or _Database.connect(autocommit=True, **self._settings)
+            database.most_silence = _SILENCE.get(access, _USUAL_SILENCE)
+            yield database
+            self._resting_until = 0.0
+        except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.ConnectionTimeout):
+                self._resting_until = time.monotonic() + _RESTING_SECONDS
+            if isinstance(error, psycopg.errors.UndefinedTable):
+                self._is_prepared = False
+            # The server's further lines may quote a row.
+            cause = error.diag.message_primary or str(error).partition("\n")[0]
+            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: {cause}") from error
+        finally:
+            if database is not None and database.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                self._idle.append(database)
+            elif database is not None:
+                database.close()  # which rolls back, without waiting for a server that may be gone
+            places.release()
+
+    def _format(self, database: _Database) -> int | None:
+        session = _Session(database)
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'useby_format'"
+        if not session.query(sql, (self.schema,)):
+            return None
+        found: int = session.query(f'SELECT version FROM "{self.schema}".useby_format')[0][0]
+        check_format(found, self.where)
+        return found
+
+    def _prepare(self, database: _Database) -> None:
+        """Of the hosts that start at once, one creates everything in one transaction, and the rest find it there."""
+        if self._format(database) is None:
+            session = _Session(database)
+            database.execute(self._beginning("exclusive"), prepare=False)
+            if self._format(database) is None:
+                # IF NOT EXISTS would need the right to create schemas, even where one has been made for us.
+                if not session.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self.schema,)):
+                    session.query(f'CREATE SCHEMA "{self.schema}"')
+                tables = SCHEMA.format(serial="BIGSERIAL PRIMARY KEY", bytes="BYTEA", keyed="")
+                tables = tables.replace(" TEXT", ' TEXT COLLATE "C"')  # pages come in the same order as SQLite's
+                database.execute(f"{tables} CREATE TABLE useby_format AS SELECT {FORMAT} AS version".encode())
+            database.commit()
+        self._is_prepared = True
+
+
+_connections: WeakSet[PostgresConnection] = WeakSet()
+_parents: list[_Database] = []
+
+
+def _forked() -> None:
+    """The parent's connections are neither used nor closed."""
+    for connection in list(_connections):
+        _parents.extend(connection._idle)
+        connection._start_unconnected()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)

@@ -1,0 +1,30 @@
+"""Splits a server's URL. Generated passwords are pasted in unescaped, with their "/", "?", "#" and "@"."""
+
+import re
+from collections.abc import Collection
+from urllib.parse import unquote
+
+from useby.core.errors import ContractError, did_you_mean
+
+
+def split_url(url: str, what: str, known: Collection[str]) -> tuple[str, dict[str, str]]:
+    """The hosts and path; and the options, with "username" and "password" among them if it has those.
+
+    No error quotes what might be part of a password.
+    """
+    rest = url.strip().partition("://")[2]
+    starts = re.search(rf"\?(?=({'|'.join(known)})=|[^@]*$)", rest, re.IGNORECASE)
+    rest, query = (rest[: starts.start()], rest[starts.end() :]) if starts else (rest, "")
+    if re.search(r"\?\w+=", rest):
+        raise ContractError(f'The {what} URL has an unknown option, or a "?" in its password: write that as %3F.')
+    login, _, place = rest.rpartition("@")
+    username, _, password = login.partition(":")
+    options = {name: unquote(value) for name, value in (("username", username), ("password", password)) if value}
+    for pair in filter(None, query.split("&")):
+        name, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise ContractError(f'The {what} URL has an option with no "=". Write an "&" in a password as %26.')
+        if name.lower() not in known:
+            raise ContractError(f"The {what} URL has the unknown option {name!r}. {did_you_mean(name, known)}")
+        options[name.lower()] = unquote(value)  # unlike parse_qsl, this leaves a password's "+" alone
+    return place, options
