@@ -6,8 +6,11 @@ from useby.core.finder import Finder
 
 
 def make_finder(contract: Contract) -> Finder:
-    try:
-        from useby.semantic.finder import SemanticFinder
-    except ImportError as error:
-        raise missing_extra("semantic", error) from error
+    from importlib.util import find_spec
+
+    for package in ("numpy", "onnxruntime", "tokenizers", "huggingface_hub", "usearch"):
+        if find_spec(package) is None:
+            raise missing_extra("semantic", ImportError(name=package))
+    from useby.semantic.finder import SemanticFinder
+
     return SemanticFinder(contract)

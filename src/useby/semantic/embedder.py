@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _TOKENIZER = "tokenizer.json"
 _WINDOW = 256  # tokens
+# A text, and the signs of the default model's vector for it.
+_PROBE = "How do I reset my password?"
+_PROBE_SIGNS = "87d94897d61df1f9183b1ea0dab6e760527156a5d92bc78dad5d5709293b46be6cd2c9a545e4838e3d1c30f904f7dd8c"
 _REMEMBERED_TEXTS = 4_096
 _REMEMBERED_WORDS = 20_000
 
@@ -25,8 +29,18 @@ class Embedder:
     def __init__(self, identity: str, function: Callable[[str], Any]) -> None:
         self.identity = identity  # vectors are compared only with those of the same identity
         self._function = function
+        self._is_like_default: bool | None = None
         self.text = lru_cache(_REMEMBERED_TEXTS)(self._embed)
         self.word = lru_cache(_REMEMBERED_WORDS)(self._embed)
+
+    def is_like_default(self, width: int) -> bool:
+        """Whether it is the model that the verifier was fitted for, in any build and behind any function."""
+        if self._is_like_default is None:
+            signs = np.unpackbits(np.frombuffer(bytes.fromhex(_PROBE_SIGNS), np.uint8))
+            self._is_like_default = False  # which stands if a lookup table has no vector for the probe
+            with suppress(LookupError):
+                self._is_like_default = width == len(signs) and bool(np.mean((self._embed(_PROBE) > 0) == signs) > 0.9)
+        return self._is_like_default
 
     def _embed(self, text: str) -> Vector:
         vector = np.asarray(self._function(text), dtype=np.float32).squeeze()

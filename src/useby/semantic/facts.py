@@ -77,12 +77,7 @@ def _is_slip(typed: str, meant: str) -> bool:
 
 def conflict(pair: Pair) -> str | None:
     """Between two questions."""
-    return stated_conflict(pair) or _terms(pair) or _asking(pair) or _narrowing(pair) or _persons(pair) or _grammar(pair)
-
-
-def stated_conflict(pair: Pair) -> str | None:
-    """Between any two texts."""
-    return _figures_and_names(pair) or _opposites(pair) or _negation(pair)
+    return _figures_and_names(pair) or opposites(pair) or negation(pair) or _terms(pair) or _asking(pair) or _narrowing(pair) or _persons(pair) or _grammar(pair)
 
 
 def _figures_and_names(pair: Pair) -> str | None:
@@ -110,7 +105,7 @@ def _are_forms(a: str, b: str) -> bool:
     return _ENDING.sub("", a) == _ENDING.sub("", b)
 
 
-def _opposites(pair: Pair) -> str | None:
+def opposites(pair: Pair) -> str | None:
     if not (pair.only_a or pair.only_b):
         return None
     are_opposed = lexicon().are_opposed
@@ -123,7 +118,7 @@ def _opposites(pair: Pair) -> str | None:
     return None
 
 
-def _negation(pair: Pair) -> str | None:
+def negation(pair: Pair) -> str | None:
     if english.NEGATIONS.isdisjoint(pair.a.present) and english.NEGATIONS.isdisjoint(pair.b.present):
         return None
     a, b = _negated(pair.a), _negated(pair.b)

@@ -30,6 +30,11 @@ class Alignment:
         shared = {self.left[n] for n in self.shared if self.a[n].role >= Role.COMMON}
         return any(self.left.count(lemma) != self.right.count(lemma) for lemma in shared)
 
+    def swaps_a_word(self) -> bool:
+        """Whether the only change is one word of meaning for another."""
+        changed = [(x, y) for x, y in zip(self.a, self.b, strict=False) if x.lemma != y.lemma]
+        return len(self.a) == len(self.b) and len(changed) == 1 and changed[0][0].role >= Role.COMMON
+
     def reversal(self) -> str | None:
         for n in self.shared:
             marks = {_governor(self.a, n), _governor(self.b, self.place[n])}

@@ -16,7 +16,7 @@ DEFAULT_FLOOR = 0.8
 LONGEST_QUESTION = 1_000  # characters: a longer one is matched exactly or not at all
 LEAST_SIMILARITY = 0.75
 
-_SAME_WORDS, _SYNONYMS = 0.98, 0.93
+SAME_WORDS, _SYNONYMS = 0.98, 0.93
 _NEAR_COPY = 0.75  # the share of words in common past which a difference is taken to be meant
 _PLAIN_SENTENCE = 14  # words, up to which the rules alone can see an exchange
 _SMALL_EDIT = 3
@@ -30,7 +30,8 @@ class Judgement(Struct, frozen=True, gc=False):
 
 
 def can_match(question: str) -> bool:
-    return len(question) <= LONGEST_QUESTION and (text := read(question)).is_english and bool(text.content)
+    is_readable = len(question) <= LONGEST_QUESTION and question.isprintable()
+    return is_readable and (text := read(question)).is_english and bool(text.content)
 
 
 def veto(pair: Pair, order: Alignment) -> str | None:
@@ -38,6 +39,11 @@ def veto(pair: Pair, order: Alignment) -> str | None:
     if reason is None and order.crossed and not needs_order_model(pair, order):
         return order.exchange()
     return reason
+
+
+def forbids(a: str, b: str) -> bool:
+    """Whether they differ in a way that no evidence from traffic can outweigh."""
+    return judge(a, b, None).is_veto
 
 
 def needs_order_model(pair: Pair, order: Alignment) -> bool:
@@ -50,7 +56,7 @@ def judge(a: str, b: str, model: Embedder | None) -> Judgement:
         return Judgement(0.0, "one is too long, or is not a question in English", True)
     pair = Pair(read(a), read(b))
     if pair.a.lemmas == pair.b.lemmas:
-        return Judgement(_SAME_WORDS)
+        return Judgement(SAME_WORDS)
     order = Alignment(pair.a, pair.b)
     if reason := veto(pair, order):
         return Judgement(0.0, reason, True)
@@ -78,7 +84,7 @@ def _by_words(pair: Pair, a: str, b: str, model: Embedder | None) -> Judgement:
     left = meaning.unexplained(pair, model)
     if not (words := left[0] + left[1]):
         if not pair.only_a and not (pair.a.present ^ pair.b.present) & english.LINKS:
-            return Judgement(_SAME_WORDS)
+            return Judgement(SAME_WORDS)
         if model is None or float(model.text(a) @ model.text(b)) >= 0.82:
             return Judgement(_SYNONYMS)
         return Judgement(0.6, "their like words are used in different senses")

@@ -1,0 +1,40 @@
+"""Follows one space of a store's notes, so that each process sees what the others have written."""
+
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+from useby.core.io import BLOCKING, complete
+from useby.core.link import Link
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+# A new process catches up by this much at each read, so that no one call waits long.
+_AT_ONCE = 10_000
+
+
+def ask(link: Link, method: Callable[[*Ts], T], *args: *Ts) -> T:
+    return complete(link.ask(BLOCKING, method, *args))
+
+
+class Feed:
+    def __init__(self, link: Link, space: str) -> None:
+        self.link, self.space = link, space
+        self._position, self._last_key = 0, ""
+
+    def news(self) -> tuple[bool, list[tuple[int, str, bytes]]]:
+        """Whether to start afresh, and the notes written since the last call."""
+        # The last note is read again: if it has gone, the space was erased or the store's history was lost.
+        notes = ask(self.link, self.link.store.notes, self.space, max(self._position - 1, 0), _AT_ONCE)
+        is_fresh = False
+        if notes and notes[0][:2] == (self._position, self._last_key):
+            del notes[0]
+        elif self._position and not any(key == self._last_key for _, key, _ in notes):
+            notes, is_fresh = ask(self.link, self.link.store.notes, self.space, 0, _AT_ONCE), True
+            self._position = 0
+        if notes:
+            self._position, self._last_key, _ = notes[-1]
+        return is_fresh, notes
+
+    def write(self, key: str, blob: bytes, now: float, until: float) -> None:
+        ask(self.link, self.link.store.set_note, self.space, key, blob, now, until)

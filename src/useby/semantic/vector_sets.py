@@ -1,0 +1,74 @@
+"""The index as a vector set on Redis 8, which every host then shares."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from useby.core.link import Link
+from useby.semantic.embedder import Vector
+from useby.semantic.feed import ask
+from useby.semantic.index import MOST_QUESTIONS, Known, Neighbours
+
+# A vector set's members cannot expire, so a sorted set beside it holds their ends.
+_PURGE = """
+local ended = redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', ARGV[1], 'LIMIT', 0, 16)
+for _, key in ipairs(ended) do
+    redis.call('VREM', KEYS[1], key)
+    redis.call('ZREM', KEYS[2], key)
+end
+"""
+_NEAREST = f"""{_PURGE}
+local found = redis.call('VSIM', KEYS[1], 'FP32', ARGV[2], 'WITHSCORES', 'COUNT', ARGV[3])
+for n = 1, #found, 2 do found[n] = redis.call('VGETATTR', KEYS[1], found[n]) or '' end
+return found
+"""
+_ADD = f"""{_PURGE}
+if redis.call('ZCARD', KEYS[2]) >= {MOST_QUESTIONS} then redis.call('VREM', KEYS[1], redis.call('ZPOPMIN', KEYS[2])[1]) end
+-- If the server has evicted the ends, the vectors would never leave.
+if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('UNLINK', KEYS[1]) end
+redis.call('VADD', KEYS[1], 'FP32', ARGV[2], ARGV[3], 'SETATTR', ARGV[4], 'EF', 64)
+redis.call('ZADD', KEYS[2], ARGV[5], ARGV[3])
+for _, name in ipairs(KEYS) do
+    if redis.call('PTTL', name) < tonumber(ARGV[6]) then redis.call('PEXPIRE', name, ARGV[6]) end
+end
+"""
+_REMOVE = "redis.call('VREM', KEYS[1], ARGV[1]) redis.call('ZREM', KEYS[2], ARGV[1])"
+_decode = msgspec.json.Decoder(Known).decode
+
+
+def has_vector_sets(link: Link) -> bool:
+    store: Any = link.store
+    if not hasattr(store, "key_for"):
+        return False
+    probe = "return type(redis.pcall('VCARD', KEYS[1]))"
+    return bool(ask(link, store.command, "EVAL", probe, 1, store.key_for("probe")) == b"number")
+
+
+class VectorSetIndex:
+    held = 0
+
+    def __init__(self, link: Link, space: str) -> None:
+        self._link = link
+        self._store: Any = link.store
+        self._keys = self._store.key_for(f"{space}:vectors"), self._store.key_for(f"{space}:ends")
+
+    def _run(self, script: str, *words: object) -> Any:
+        return ask(self._link, self._store.command, "EVAL", script, 2, *self._keys, *words)
+
+    def nearest(self, vector: Vector, count: int, now: float) -> Neighbours:
+        found = self._run(_NEAREST, now, vector.astype("<f4").tobytes(), count)
+        neighbours = []
+        for facts, score in zip(found[::2], found[1::2], strict=True):
+            with suppress(msgspec.DecodeError):
+                if (known := _decode(facts)).until > now:
+                    neighbours.append((2 * float(score) - 1, known))
+        return neighbours
+
+    def add(self, known: Known, vector: Vector, now: float) -> None:
+        kept_ms = max(int(1000 * (known.until - now)), 1000)
+        facts = msgspec.json.encode(known)
+        self._run(_ADD, now, vector.astype("<f4").tobytes(), known.key, facts, known.until, kept_ms)
+
+    def remove(self, known: Known, now: float) -> None:
+        self._run(_REMOVE, known.key)
