@@ -29,7 +29,9 @@ def through_useby(rows, seed=0, **options):
     chance, intent_of, outcomes, asked = random.Random(seed), {}, [], [None]
     with useby.Cache("memory://", clock=FakeClock()) as cache:
 
-        @cache.answer(volatility="static", model="m", prompt="p", question="question", semantic=True, versions={}, **options)
+        @cache.answer(
+            volatility="static", model="m", prompt="p", question="question", semantic=True, versions={}, **options
+        )
         def ask(question: str) -> str:
             answer = reworded(asked[0], chance)
             intent_of[answer] = asked[0]

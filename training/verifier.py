@@ -29,7 +29,9 @@ def neighbour_pairs(rows, model, most):
     vectors = np.array([model.text(row["text"]) for row in rows])
     intents = np.array([row["cluster"] for row in rows])
     similar = np.where(intents[:, None] != intents, vectors @ vectors.T, 0)
-    pairs = {tuple(sorted((n, int(similar[n].argmax())))) for n in np.argsort(-similar.max(axis=1), kind="stable")[:most]}
+    pairs = {
+        tuple(sorted((n, int(similar[n].argmax())))) for n in np.argsort(-similar.max(axis=1), kind="stable")[:most]
+    }
     return [("intents", rows[a]["text"], rows[b]["text"], False) for a, b in sorted(pairs)]
 
 
@@ -73,7 +75,12 @@ def _descend(features, labels, seed):
         hidden = np.maximum(features @ parts[0] + parts[1], 0)
         errors = (0.5 + np.tanh((hidden @ parts[2] + parts[3]) / 2) / 2 - labels) / len(labels)
         back = np.outer(errors, parts[2]) * (hidden > 0)
-        slopes = features.T @ back + 0.004 * parts[0], back.sum(axis=0), hidden.T @ errors + 0.004 * parts[2], errors.sum()
+        slopes = (
+            features.T @ back + 0.004 * parts[0],
+            back.sum(axis=0),
+            hidden.T @ errors + 0.004 * parts[2],
+            errors.sum(),
+        )
         for part, mean, square, slope in zip(parts, means, squares, slopes, strict=True):
             mean += 0.1 * (slope - mean)
             square += 0.001 * (slope**2 - square)

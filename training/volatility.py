@@ -13,9 +13,13 @@ def fit_volatility(evergreen, freshqa):
     rows = [(row["question"], not row["evergreen"], 1.0) for row in evergreen if not row["in_freshqa"]]
     rows += [(row["question"], row["fact_type"] != "never-changing", 3.0) for row in freshqa if row["split"] == "dev"]
     found = [features(question.lower()) for question, _, _ in rows]
-    names = sorted(name for name, uses in Counter(name for each in found for name in each).items() if uses >= LEAST_USES)
+    names = sorted(
+        name for name, uses in Counter(name for each in found for name in each).items() if uses >= LEAST_USES
+    )
     column = {name: n for n, name in enumerate(names)}
-    row_of, column_of = np.array([(n, column[name]) for n, each in enumerate(found) for name in sorted(each) if name in column]).T
+    row_of, column_of = np.array(
+        [(n, column[name]) for n, each in enumerate(found) for name in sorted(each) if name in column]
+    ).T
     labels, shares = np.array([row[1:] for row in rows], dtype=float).T
     # The two classes weigh the same, so that a positive sum means "changes".
     shares /= 2 * np.where(labels, shares @ labels, shares @ (1 - labels))

@@ -69,7 +69,9 @@ class Agreement:
         if order and (order.reversal() or (pair.overlap > 0.9 and order.exchange())):
             return False
         if not (left[0] or left[1]):
-            shares_a_topic = any(not self._is_wording(word) for word in pair.a.content.values() if word.lemma in pair.b.present)
+            shares_a_topic = any(
+                not self._is_wording(word) for word in pair.a.content.values() if word.lemma in pair.b.present
+            )
             return not (pair.only_a or pair.only_b) or (shares_a_topic and not (order and order.swaps_a_word()))
         # With a word or two changed, it is the same form filled in for something else.
         if min(map(len, left)) < 2 or sum(map(len, left)) < 5 or pair.overlap > 0.85:
@@ -101,7 +103,9 @@ def _contradict(pair: Pair) -> bool:
 
 def _joined(value: Any) -> Any:
     """A stream's items are one text."""
-    return "".join(value) if isinstance(value, list) and value and all(isinstance(each, str) for each in value) else value
+    return (
+        "".join(value) if isinstance(value, list) and value and all(isinstance(each, str) for each in value) else value
+    )
 
 
 def _texts(value: Any) -> list[str]:

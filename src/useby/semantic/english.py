@@ -16,7 +16,9 @@ def _set(words: str) -> frozenset[str]:
 
 
 ARTICLES = _set("a an the some any")
-AUXILIARIES = _set("am is are was were be been being do does did have has had can could may might will would shall should")
+AUXILIARIES = _set(
+    "am is are was were be been being do does did have has had can could may might will would shall should"
+)
 COORDINATORS = _set("and or , & / versus")
 PREPOSITIONS = _set("about across along among around as at by for from in into of on onto per through to upon via with")
 LINKS = PREPOSITIONS | {"than", "'s", "if", "while", "because"}
@@ -116,11 +118,17 @@ PHRASES = [
     (re.compile(rf"\b(?:{pattern})(?!\w)", re.IGNORECASE), meaning)
     for pattern, meaning in (
         (r"(?:can|could|would|will) (?:you|someone|anyone) (?:please )?(?:tell|show|explain to|help|give) me", ""),
-        (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know|thank you|by the way|in your opinion", ""),
+        (
+            r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know|thank you|by the way|in your opinion",
+            "",
+        ),
         (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
         (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
         (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
-        (rf"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)", "how to"),
+        (
+            rf"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)",
+            "how to",
+        ),
         (r"what(?:'s| is| are) the (?:steps|process|procedure) (?:to|of|for)", "how to"),
         (r"^best way to", "how to"),
         (r"what(?:'s| is) the (?:fastest|quickest) way to", "how to quickly"),

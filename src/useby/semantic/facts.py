@@ -77,7 +77,16 @@ def _is_slip(typed: str, meant: str) -> bool:
 
 def conflict(pair: Pair) -> str | None:
     """Between two questions."""
-    return _figures_and_names(pair) or opposites(pair) or negation(pair) or _terms(pair) or _asking(pair) or _narrowing(pair) or _persons(pair) or _grammar(pair)
+    return (
+        _figures_and_names(pair)
+        or opposites(pair)
+        or negation(pair)
+        or _terms(pair)
+        or _asking(pair)
+        or _narrowing(pair)
+        or _persons(pair)
+        or _grammar(pair)
+    )
 
 
 def _figures_and_names(pair: Pair) -> str | None:
@@ -149,7 +158,7 @@ def _negated(text: Reading) -> list[list[str]]:
 
 def _asking(pair: Pair) -> str | None:
     a, b = pair.a.asks, pair.b.asks
-    if a and b and a.isdisjoint(b) and (not pair.is_story or english.ASKING >= a | b):
+    if a and b and a.isdisjoint(b) and (not pair.is_story or a | b <= english.ASKING):
         if not (a | b) & {"what"} or (a | b) & {"who", "whether"}:
             return f"one asks {min(a)!r} and the other {min(b)!r}"
     return None
@@ -164,7 +173,9 @@ def _narrowing(pair: Pair) -> str | None:
 
 def _persons(pair: Pair) -> str | None:
     a, b = ({"i", "you", "he", "she"} & text.present for text in (pair.a, pair.b))
-    if (a - b and b - a) or ("your" in _owners(pair.a) ^ _owners(pair.b) and "you" not in a & b and not pair.only_a and not pair.only_b):
+    if (a - b and b - a) or (
+        "your" in _owners(pair.a) ^ _owners(pair.b) and "you" not in a & b and not pair.only_a and not pair.only_b
+    ):
         return "they are about different people"
     return None
 

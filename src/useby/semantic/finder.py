@@ -97,7 +97,9 @@ class SemanticFinder:
     def warn_once(self, trouble: str, error: Exception) -> None:
         if trouble not in self._warned:
             self._warned.add(trouble)
-            log.warning("%s: %s (%s: %s). Exact caching goes on.", self.contract.name, trouble, type(error).__name__, error)
+            log.warning(
+                "%s: %s (%s: %s). Exact caching goes on.", self.contract.name, trouble, type(error).__name__, error
+            )
 
     def index(self, call: Call, place: bytes) -> Index:
         shelf, link = self._shelf(call.engine), call.engine.link

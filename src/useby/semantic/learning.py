@@ -125,11 +125,9 @@ def _fit(evidence: list[Evidence], max_error: float) -> tuple[Network, float]:
     chances = 0.5 + np.tanh(network.logit(rows) / 2) / 2
     order = np.argsort(-chances)
     chances, wrong, weights = chances[order], 1 - agreed[order], weights[order]
-    # Unweighted, the count leans to the doubtful end, where little was served: it errs on the safe side.
-    errors = np.cumsum(wrong)
-    seen = (errors + SLACK * np.sqrt(errors + 1)) / np.arange(1, len(errors) + 1)
+    # The curve must put the error within the bound, and the errors that were really seen must bear it out. Those lean
+    # to the doubtful end, where fewer were served unseen, so they are allowed twice as much.
+    seen = (np.cumsum(wrong) + 1) / np.arange(1, len(wrong) + 1)
     expected = np.cumsum(weights * (1 - chances)) / np.cumsum(weights)
-    within = np.flatnonzero((seen <= K1 * max_error) & (expected <= K2 * max_error))
+    within = np.flatnonzero((seen <= 2 * max_error) & (expected <= max_error))
     return network, float(chances[within[-1]]) if len(within) else math.inf
-import os
-SLACK,K1,K2=eval(os.environ.get("K","1,1,1"))

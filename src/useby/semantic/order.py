@@ -39,7 +39,9 @@ class Alignment:
         for n in self.shared:
             marks = {_governor(self.a, n), _governor(self.b, self.place[n])}
             if len(marks) == 2 and self.a[n].role >= Role.COMMON:
-                if (marks & _SOURCES and marks & (_TARGETS | {"for"})) or (marks in ({"by", "to"}, {"by", "for"}) and self._is_copy()):
+                if (marks & _SOURCES and marks & (_TARGETS | {"for"})) or (
+                    marks in ({"by", "to"}, {"by", "for"}) and self._is_copy()
+                ):
                     return f"{self.a[n].text!r} is at the other end"
                 if "by" in marks and not self.crossed and "" in marks and self._follows_verb(n):
                     return f"{self.a[n].text!r} acts in one, and is acted on in the other"
@@ -63,9 +65,15 @@ class Alignment:
         between, there_between = self.left[x + 1 : y], self.right[there_y + 1 : there_x]
         if ("by" in between) != ("by" in there_between):
             return False  # one is passive
-        if self._are_listed(x, y) or (not between and (self.a[x].role == Role.FIGURE) != (self.a[y].role == Role.FIGURE)):
+        if self._are_listed(x, y) or (
+            not between and (self.a[x].role == Role.FIGURE) != (self.a[y].role == Role.FIGURE)
+        ):
             return False
-        if between and _before(self.a, x) == _before(self.b, there_y) and _before(self.a, y) == _before(self.b, there_x):
+        if (
+            between
+            and _before(self.a, x) == _before(self.b, there_y)
+            and _before(self.a, y) == _before(self.b, there_x)
+        ):
             return True
         if not between:  # "milk chocolate", but not "gaining weight" for "weight gain"
             kept_form = self.a[x].text == self.b[there_x].text and self.a[y].text == self.b[there_y].text
@@ -142,7 +150,10 @@ class Alignment:
             sum(word.lemma in common for word in new_a + new_b),
             abs(len(a) - len(b)),
             sum(a[n].text != b[there].text for n, there in place.items()),
-            sum(a[n].role == Role.SMALL and place.get(n - 1) != m - 1 and place.get(n + 1) != m + 1 for n, m in place.items()),
+            sum(
+                a[n].role == Role.SMALL and place.get(n - 1) != m - 1 and place.get(n + 1) != m + 1
+                for n, m in place.items()
+            ),
             max(crossings, default=0),
             min(crossings, default=0),
             bool(moved) and (moved[0] == self.shared[0]),
@@ -157,7 +168,13 @@ def _visible(text: Reading) -> list[Word]:
 
 
 def _has_part(word: Word) -> bool:
-    return (word.role >= Role.COMMON and word.lemma not in english.ASKING) or word.lemma in ("i", "you", "he", "she", "1")
+    return (word.role >= Role.COMMON and word.lemma not in english.ASKING) or word.lemma in (
+        "i",
+        "you",
+        "he",
+        "she",
+        "1",
+    )
 
 
 def _align(left: list[str], right: list[str]) -> dict[int, int]:

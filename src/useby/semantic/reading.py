@@ -136,9 +136,16 @@ def _word(token: str, capital_counts: bool) -> Word:
         return Word(lower, lemma, Role.LIGHT)
     if lemma in english.AUXILIARIES and not is_capital:  # "doing", "having"
         return Word(lower, lemma, Role.SMALL)
-    if lemma not in known.common and lemma not in known.names and len(lemma) > 4 and lemma[-2:] not in ("ss", "is", "us"):
+    if (
+        lemma not in known.common
+        and lemma not in known.names
+        and len(lemma) > 4
+        and lemma[-2:] not in ("ss", "is", "us")
+    ):
         lemma = lemma.removesuffix("s")
-    is_name = lemma in known.names or lemma in english.DAYS or len(lemma) == 1 or (is_capital and lemma not in english.ASKING)
+    is_name = (
+        lemma in known.names or lemma in english.DAYS or len(lemma) == 1 or (is_capital and lemma not in english.ASKING)
+    )
     return Word(lower, lemma, Role.NAME if is_name else Role.COMMON if lemma in known.common else Role.TERM)
 
 

@@ -26,6 +26,7 @@ INVALIDATED_SPACE = NO_TENANT + "unmatched"
 _VERIFIED = 3
 _ALLIES_TRIED = 6
 _LEAST_LEARNED = 0.5  # the similarity below which a neighbour says nothing
+_UNDISPUTED = 0.93
 _COMPARED = 5
 _COMPARED_IN_GROUP = 3
 
@@ -106,20 +107,20 @@ class SemanticSearch:
             if judgement.chance < self.floor:
                 reason = judgement.reason or "the confidence floor is higher"
                 self.refusals.append(f"It does not match {known.question!r}: {reason}.")
-            elif judgement.chance < verifier.SAME_WORDS and self._is_disputed(similarity, known):
+            elif self._is_disputed(known):
                 self.refusals.append(f"It is like {known.question!r}, but so are questions with other answers.")
             else:
                 return [Candidate(known.key, known.question, judgement.chance)]
         return []
 
-    def _is_disputed(self, similarity: float, known: Known) -> bool:
+    def _is_disputed(self, known: Known) -> bool:
         """Whether traffic has shown that, hereabouts, a small difference changes the answer."""
         if not self._finder.max_error or len(self._neighbours) < 2:
             return False
         learned = self._learner.chance(self._features)
         if learned is None or not self._learner.is_widening:
             return False
-        return not (learned[1] and agrees(self._neighbours[0][1], known))
+        return not (learned[0] >= _UNDISPUTED and agrees(self._neighbours[0][1], known))
 
     def _learned(self) -> list[Candidate]:
         if not self._allies or (learned := self._learner.chance(self._features)) is None:
@@ -153,7 +154,9 @@ class SemanticSearch:
             wrong = msgspec.msgpack.encode(Evidence(self._features, False, 1.0))
             lessons.append(Lesson(self._learner.space, learning.place_of(candidate.key), wrong, learning.KEPT_SECONDS))
         blob, now = msgspec.msgpack.encode(lessons), self._call.engine.clock()
-        ask(self._link, self._link.store.set_note, LESSONS_SPACE + entry.cache_id, self._key, blob, now, entry.own_until)
+        ask(
+            self._link, self._link.store.set_note, LESSONS_SPACE + entry.cache_id, self._key, blob, now, entry.own_until
+        )
 
     def is_gone(self, candidate: Candidate) -> None:
         for _, known in self._neighbours:
@@ -165,7 +168,9 @@ class SemanticSearch:
 
     def answered(self, entry: Entry) -> None:
         # An answer that passes on a match would let matches drift, each from the last.
-        if self._embedded is None or any(name.startswith((f"{MATCHED}answer", f"{MATCHED}model")) for name in entry.decays):
+        if self._embedded is None or any(
+            name.startswith((f"{MATCHED}answer", f"{MATCHED}model")) for name in entry.decays
+        ):
             return
         groups: tuple[str, ...] = ()
         if self._finder.max_error and self._neighbours:
@@ -186,7 +191,9 @@ class SemanticSearch:
         answer = self._answer(entry)
         for known in near:
             is_settled = any(agrees(known, each) for each in agreeing)
-            if known is not near[0] and (is_settled or sum(agrees(known, each) for each in differing) >= _COMPARED_IN_GROUP):
+            if known is not near[0] and (
+                is_settled or sum(agrees(known, each) for each in differing) >= _COMPARED_IN_GROUP
+            ):
                 continue
             if len(differing) >= _COMPARED or (other := self._stored(known)) is None:
                 continue

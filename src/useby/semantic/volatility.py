@@ -30,7 +30,9 @@ def _any_of(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"\b(?:{pattern})\b")
 
 
-_INSTANT = _any_of(r"right now|at (?:the|this) moment|just now|as we speak|what time is it|(?:the|current|local) time (?:now|in)")
+_INSTANT = _any_of(
+    r"right now|at (?:the|this) moment|just now|as we speak|what time is it|(?:the|current|local) time (?:now|in)"
+)
 _NOW = _any_of(r"now|current(?:ly)?|at present|presently|nowadays|these days|so far|to date|still|yet|anymore")
 _DAY = _any_of(
     r"today|tonight|tomorrow|yesterday|(?:this|last|next) (?:morning|afternoon|evening|night|week|weekend|month|quarter"
