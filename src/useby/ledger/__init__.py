@@ -64,9 +64,14 @@ def open_ledger(url: str | os.PathLike[str] | Ledger) -> Ledger:
         if not path.startswith("/") or path == "/":
             raise ContractError('Write a SQLite ledger as "sqlite:///relative/dir" or "sqlite:////absolute/dir".')
         return _sql_ledger(_sqlite(os.path.expanduser(unquote(path[1:]))), options)
+    if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):  # SQLAlchemy's URLs name a driver
+        from useby.ledger.postgres import PostgresConnection
+
+        connection = PostgresConnection(url)
+        return _sql_ledger(connection, connection.ledger_options)
     # The rest of the URL is not shown: it may hold a password.
     problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
-    raise ContractError(f'The ledger URL {problem}. Use "memory://" or "sqlite:///dir".')
+    raise ContractError(f'The ledger URL {problem}. Use "memory://", "sqlite:///dir" or "postgresql://host/name".')
 
 
 def _sqlite(path: str | None) -> "Connection":

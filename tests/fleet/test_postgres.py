@@ -1,0 +1,168 @@
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
+
+import psycopg
+import pytest
+from servers import PostgresServer, free_port
+
+import useby
+from useby.core.errors import LedgerUnavailable
+from useby.ledger import open_ledger, postgres
+from useby.testing.ledger_contract import LedgerContract
+
+
+@pytest.fixture
+def url(postgres_server):
+    """A schema of its own is quicker to make than a database."""
+    return f"{postgres_server.url}?schema=test_{os.urandom(4).hex()}"
+
+
+@pytest.fixture
+def ledger(url):
+    with closing(open_ledger(url)) as ledger:
+        yield ledger
+
+
+def execute(url, sql):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(sql)
+        return cursor.description and cursor.fetchall()
+
+
+class TestPostgres(LedgerContract):
+    pass
+
+
+def test_hosts_that_start_at_once_make_one_schema(postgres_url):
+    barrier = Barrier(12)
+
+    def start(_):
+        with closing(open_ledger(postgres_url)) as ledger:
+            barrier.wait()
+            return ledger.open_run(("", "first"), 1.0).openings
+
+    with ThreadPoolExecutor(12) as pool:
+        assert sorted(pool.map(start, range(12))) == list(range(1, 13))
+
+
+CHARGE = """
+import sys, useby
+cache = useby.Cache(sys.argv[1], ledger=sys.argv[2])
+
+@cache.action(writes="card:{order}", idempotency_key="{order}")
+def charge(order: int) -> str:
+    with open("charges", "a") as charges:
+        print(order, file=charges)
+    return f"receipt {order}"
+
+print([charge(order) for order in range(10)])
+"""
+
+
+def test_an_idempotent_action_runs_once_across_hosts(redis_url, url, tmp_path):
+    (tmp_path / "host.py").write_text(CHARGE)
+    command = [sys.executable, "host.py", redis_url, url]
+    hosts = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert {host.communicate()[0] for host in hosts} == {f"{[f'receipt {order}' for order in range(10)]}\n"}
+    assert sorted((tmp_path / "charges").read_text().split()) == list("0123456789")
+
+
+def test_a_run_recorded_on_one_host_replays_on_another(redis_url, url):
+    def host(stock):
+        cache = useby.Cache(redis_url, ledger=url)
+        return cache, cache.tool(name="get_stock", volatility="real-time")(lambda sku: stock)
+
+    first, get_stock = host(7)
+    with first, first.run("ticket"):
+        get_stock("A-1")
+    second, get_stock = host(0)
+    with second, second.replay("ticket"):
+        assert get_stock("A-1") == 7
+
+
+def test_a_newer_format_is_left_untouched(ledger, url, postgres_server):
+    ledger.runs()
+    execute(postgres_server.url, f"UPDATE {ledger.connection.schema}.useby_format SET version = 99")
+    with closing(open_ledger(url)) as later, pytest.raises(LedgerUnavailable, match="format version 99"):
+        later.open_run(("", "run"), 1.0)
+    assert ledger.runs() == []
+
+
+def test_anothers_tables_are_left_untouched(postgres_url):
+    execute(postgres_url, "CREATE TABLE runs AS SELECT 'theirs'")
+    with (
+        closing(open_ledger(f"{postgres_url}?schema=public")) as ledger,
+        pytest.raises(LedgerUnavailable, match="runs"),
+    ):
+        ledger.runs()
+    assert execute(postgres_url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("runs",)]
+
+
+def test_a_role_needs_only_a_schema_of_its_own(postgres_url):
+    execute(postgres_url, "CREATE ROLE agent LOGIN; CREATE SCHEMA useby AUTHORIZATION agent")
+    with closing(open_ledger(postgres_url.replace("useby@", "agent@"))) as ledger:
+        assert not ledger.connection.exists()
+        assert ledger.open_run(("", "run"), 1.0).openings == 1
+        assert ledger.connection.exists()
+
+
+def test_it_outlives_a_restart_of_the_server():
+    with PostgresServer() as server, closing(open_ledger(server.url)) as ledger:
+        ledger.open_run(("", "run"), 1.0)
+        assert ledger.hold(("", "run"))
+        server.kill()
+        server.start()
+        assert ledger.run(("", "run")).is_held
+
+
+def test_a_frozen_server_is_an_error_and_not_a_hang(ledger, monkeypatch):
+    ledger.runs()
+    monkeypatch.setitem(postgres._SILENCE, "glance", 0.1)
+    (backend,) = ledger.connection.ask("SELECT pg_backend_pid()")
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        with pytest.raises(LedgerUnavailable, match="said nothing"):
+            ledger.lacks(["a"])
+        with pytest.raises(LedgerUnavailable, match="a moment ago"):
+            ledger.lacks(["a"])
+    finally:
+        os.kill(backend, signal.SIGCONT)
+    assert ledger.runs() == []
+    monkeypatch.undo()
+    assert ledger.lacks(["a"]) == {"a"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_connection_alone(ledger):
+    before = ledger.connection.ask("SELECT pg_backend_pid()")
+    if not (child := os.fork()):
+        try:
+            ledger.open_run(("", "child"), 1.0)
+            ledger.close()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert ledger.connection.ask("SELECT pg_backend_pid()") == before
+    assert [run.id for run in ledger.runs()] == ["child"]
+
+
+@pytest.mark.parametrize("login", ["u:hunter2@", "u:hun@ter2/hunter2#?@", "u:hunter2%zz@"])
+def test_no_error_shows_the_password(login):
+    with pytest.raises(LedgerUnavailable, match="refused") as raised:
+        open_ledger(f"postgres://{login}127.0.0.1:{free_port()}/db?retention=30d").runs()
+    assert "ter2" not in f"{raised.value} {raised.value.__cause__}"
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [("127.0.0.1/db?shema=a", "'schema'"), ("127.0.0.1/db?schema=a;b", "lower-case"), ("u:hunter2/db", "valid host")],
+)
+def test_a_mistyped_url_names_its_fault(rest, message):
+    with pytest.raises(useby.ContractError, match=message) as raised:
+        open_ledger(f"postgresql://{rest}")
+    assert "hunter2" not in str(raised.value)
