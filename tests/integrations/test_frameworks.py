@@ -373,3 +373,22 @@ async def test_concurrent_reads_share_one_call(framework, server, cache):
     server.answer = calling(LIST)
     await asyncio.gather(agent.run(), agent.run(), agent.run())
     assert ran == ["list"]
+
+
+async def test_a_run_replays_with_no_model_and_no_tool(framework, server, open_cache, clock, tmp_path):
+    def flaky() -> str:
+        """Fail."""
+        ran.append("flaky")
+        raise framework.failure()
+
+    server.answer = calling(LIST, ToolCall("flaky"), CREATE, ToolCall("add_to_basket", {"item": "tea"}), LIST)
+    outputs = []
+    for block in ("run", "replay"):
+        agent = framework(server, cache := open_cache(url=f"sqlite:///{tmp_path}/store"), [*TOOLS, flaky])
+        for tool in getattr(agent, "tools", ()):
+            tool.handle_tool_error = True
+        wrap(agent.client, cache, volatility="hours-fresh")
+        with getattr(cache, block)("ticket"):
+            outputs.append(await agent.run())
+        clock.advance("7d")
+    assert (outputs[0], len(server.requests), ran) == (outputs[1], 6, ["list", "flaky", "create", "add", "list"])

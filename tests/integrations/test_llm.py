@@ -534,3 +534,62 @@ def test_a_reader_that_stops_at_the_last_event_still_fills_the_cache(server, cli
     for _ in range(2):
         assert any(event.type == "response.completed" for event in create(client, "responses", stream=True))
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_a_replay_reaches_no_server_and_names_what_differs(server, cache, library):
+    client = cached(server, cache, settings={"http_client": library.Client(verify=TLS), "max_retries": 1})
+
+    def session():
+        return [
+            say(client),
+            dump(create(client, stream=True)),
+            create(client, "responses", previous_response_id="resp_1").output_text,
+            dump(embed(client, ["a", "b"])),
+            dump(client.files.create(file=("a.txt", b"text"), purpose="batch")),
+            client.models.list().data,
+            next(create(client, stream=True, seed=1)).to_dict(),
+        ]
+
+    busy = Raw({"error": {"message": "busy " * 5000}}, 429, {"retry-after-ms": "1"})
+    server.say(busy, "one", "two", "three", busy)
+    with cache.run("ticket"):
+        recorded = session()
+    sent = len(server.requests)
+    cache.clear()
+    with cache.replay("ticket"):
+        assert session() == recorded
+        with pytest.raises(useby.ReplayMiss, match="goodbye"):
+            say(client, messages=[{"role": "user", "content": "goodbye"}])
+        with pytest.raises(useby.ReplayMiss):
+            client.files.delete("file-1")
+    assert len(server.requests) == sent == 9
+
+
+async def test_a_replay_repeats_failures_and_keeps_its_own_error(server, cache):
+    client = cached(server, cache, "anthropic", is_async=True)
+    server.say(Raw({"error": {"message": "bad"}}, 400), Raw(dropped(sse({"type": "message_start", "message": {}}))))
+
+    async def session():
+        with pytest.raises(anthropic.BadRequestError, match="bad"):
+            await create(client, "anthropic")
+        stream = await create(client, "anthropic", stream=True)
+        assert (await anext(stream)).type == "message_start"
+        with pytest.raises((httpx2.RemoteProtocolError, anthropic.APIConnectionError)):
+            await anext(stream)
+
+    async with cache.run("ticket"):
+        await session()
+    async with cache.replay("ticket"):
+        await session()
+        with pytest.raises(useby.ReplayMiss):
+            await create(client, "anthropic")
+    assert len(server.requests) == 2
+
+
+def test_a_run_records_no_credential_of_a_hosted_tool(server, tmp_path):
+    hosted = {"type": "mcp", "authorization": "sk-tool", "headers": {"x-odd": "sk-header"}, "server_label": "shop"}
+    with useby.Cache(f"sqlite:///{tmp_path}/store") as cache, cache.run("ticket"):
+        create(cached(server, cache), "responses", tools=[hosted])
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert (server.requests[0]["tools"], b"server_label" in stored, b"sk-" in stored) == ([hosted], True, False)

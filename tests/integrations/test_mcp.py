@@ -167,6 +167,15 @@ async def test_requires_fresh_covers_what_the_session_has_seen(shop):
     assert shop.stock["A"] == 0
 
 
+async def test_a_session_replays_without_running_a_tool(cache):
+    sessions, shops = [], [shop_server.make(), shop_server.make()]
+    for block, shop in zip((cache.run, cache.replay), shops, strict=True):
+        async with block("session"), connect(cache, shop) as client:
+            calls = [("get_stock", A), ("place_order", A), ("flaky", {}), ("get_stock", A)]
+            sessions.append([(await client.call_tool(*call)).content for call in calls])
+    assert (sessions[0], shops[1].ran, shops[1].stock["A"]) == (sessions[1], {}, 5)
+
+
 class Wires:
     """Both ends of a proxy, for staging exact messages."""
 

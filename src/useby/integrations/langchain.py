@@ -15,12 +15,14 @@ from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_fr
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
+    from langchain_core.documents import Document
     from langchain_core.messages import ToolMessage
     from langchain_core.runnables import RunnableConfig
     from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.prebuilt import InjectedState, ToolRuntime
     from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langgraph.types import Command
 except ImportError as error:
     raise missing_extra("langchain", error) from error
 
@@ -112,7 +114,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _make(self, tool: BaseTool, is_async: bool, run_alone: Any) -> Tool:
         described_as = ["langchain", tool.description, tool.response_format]
-        return Tool(
+        made = Tool(
             self._cache,
             tool.name,
             _schema(tool),
@@ -121,6 +123,9 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
             is_async=is_async,
             run_alone=run_alone,
         )
+        for cls in (Command, ToolMessage, Document):  # so that a replay in a new process can restore them
+            made.function.values.learn(cls)
+        return made
 
     def _context(self, request: ToolCallRequest, injected: set[type]) -> object:
         runtime, state = request.runtime, request.state
@@ -200,12 +205,14 @@ def _injected(tool: BaseTool) -> set[type]:
     """What the framework passes to the tool, besides the model's arguments."""
     code = _code(tool)
     hints = [hint for name, hint in annotations_of(inspect.unwrap(code), {}).items() if name != "return"]
-    found = {cls for hint in hints for cls in (hint, get_origin(hint), *get_args(hint)) if cls in _CONTEXTS}
+    found = {
+        cls
+        for hint in hints
+        for cls in (hint, get_origin(hint), *get_args(hint))
+        if cls in (ToolRuntime, RunnableConfig)
+    }
     with suppress(AttributeError):
-        for field in tool.get_input_schema().model_fields.values():  # type: ignore[attr-defined, unused-ignore]
+        for field in tool.get_input_schema().model_fields.values():  # type: ignore[union-attr]
             marks = (mark if isinstance(mark, type) else type(mark) for mark in field.metadata)
             found |= {mark for mark in marks if issubclass(mark, InjectedToolArg)}
     return found
-
-
-_CONTEXTS: tuple[Any, ...] = (ToolRuntime, RunnableConfig)

@@ -137,7 +137,7 @@ class Tool(Transparent):
 
     def learned(self, value: Any) -> Any:
         """A framework's own classes are in no annotation, so they are restored once this process has met them."""
-        if self.is_read and type(value) is not str:
+        if type(value) is not str:
             with suppress(Unencodable):  # the engine says why it is not stored
                 canonical(value, self.function.values.learn)
         return value
@@ -188,4 +188,4 @@ class Memo:
             if len(self._known) >= MAX_REMEMBERED:
                 self._known = {}
             known = self._known[id(owner), what] = (owner, make())
-        return known[1]  # type: ignore[no-any-return]
+        return known[1]

@@ -171,7 +171,7 @@ def _response(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
     whole |= {"status": "completed", "usage": usage, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
     events: list[Json] = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
     for index, item in enumerate(output):
-        place = {"output_index": index, "content_index": 0, "item_id": item.get("id"), "logprobs": []}
+        place: Json = {"output_index": index, "content_index": 0, "item_id": item.get("id"), "logprobs": []}
         events.append(place | {"type": "response.output_item.added", "item": item | {"content": []}})
         if item is message:
             events.append(place | {"type": "response.content_part.added", "part": part | {"text": ""}})
@@ -189,11 +189,11 @@ def _message(request: Json, turn: _Turn) -> tuple[Json, list[Any]]:
     usage = {"input_tokens": max(turn.read - turn.cached, 0), "cache_read_input_tokens": turn.cached}
     end = {"stop_reason": "tool_use" if turn.calls else "end_turn", "stop_sequence": None}
     head = {"id": f"msg_{turn.id}", "type": "message", "role": "assistant", "model": turn.model}
-    start = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    start: Json = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     events: list[Json] = [{"type": "message_start", "message": start}]
     for index, block in enumerate(blocks):
         if turn.calls:
-            empty = block | {"input": {}}
+            empty: Json = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
         else:
             empty, deltas = block | {"text": ""}, [{"type": "text_delta", "text": word} for word in turn.words()]

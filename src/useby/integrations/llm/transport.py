@@ -41,7 +41,7 @@ def _package_of(thing: object, names: tuple[str, ...]) -> ModuleType | None:
 
 
 class Transport:
-    def __init__(self, plain: Any, http: ModuleType, sdk_error: type[Exception], calls: ModelCalls) -> None:
+    def __init__(self, plain: Any, http: ModuleType, sdk_error: type, calls: ModelCalls) -> None:
         self.plain, self._http, self._sdk_error, self._calls = plain, http, sdk_error, calls
 
     def handle_request(self, request: Any) -> Any:
@@ -64,7 +64,8 @@ class Transport:
             return wire.failure(failure)
         except Error as error:
             # An SDK takes any error but its own for a lost connection, which it retries and renames.
-            joined = _joined(type(error), self._sdk_error)
+            ours: type = type(error)
+            joined = _joined(ours, self._sdk_error)
             both = joined.__new__(joined, *error.args)
             vars(both).update(vars(error))
             raise both.with_traceback(error.__traceback__) from error.__cause__
@@ -98,5 +99,5 @@ async def _upload(io: IO, request: Any) -> bytes:
 
 
 @cache
-def _joined(ours: type[Error], theirs: type[Exception]) -> type[Exception]:
+def _joined(ours: type, theirs: type) -> type[Exception]:
     return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__})

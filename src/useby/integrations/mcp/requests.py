@@ -114,7 +114,7 @@ class Requests:
 
         async def run() -> Json:
             result = await self._ask(method, params, request_id)
-            if type(ttl := result.get("ttlMs")) in (int, float) and ttl > 0:
+            if isinstance(ttl := result.get("ttlMs"), int | float) and ttl > 0:
                 valid_until(call.started + min(ttl / 1000, _LONGEST_TTL))
             else:
                 _spoil("the server gave it no ttlMs")

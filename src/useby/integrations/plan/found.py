@@ -104,7 +104,7 @@ def _from_function(function: Any) -> Described:
         p for p in inspect.signature(function).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
     types = {p.name: hints.get(p.name, str if p.default is p.empty else type(p.default)) for p in named}
-    schema = {
+    schema: dict[str, Any] = {
         "properties": {
             name: {"type": _JSON_TYPES.get(cls) if isinstance(cls, type) else None} for name, cls in types.items()
         },
