@@ -77,5 +77,7 @@ def connect(settings: Settings, address: Address, patience: float, *, is_sentine
         connection.connect()
     except redis.TimeoutError as error:
         raise TimeoutError("timed out") from error
+    except redis.ResponseError as error:  # a server that lacks AUTH quotes its arguments back
+        raise redis.ResponseError(str(error).partition(", with args")[0]) from None
     opened, connection._sock = connection._sock, None
     return Wire(opened)

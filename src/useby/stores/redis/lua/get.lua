@@ -11,8 +11,9 @@ local reply = {row[2] or '', stamp, time[1] * 1000 + time[2] / 1000 - head.store
 for first = 0, #tags, 4000 do
   local fields = {'epoch', 'clock', 'floor'}
   for index = 1, math.min(4000, #tags - first) do fields[index + 3] = 't:' .. tags[first + index] end
-  local marks = call('HMGET', history, unpack(fields))
-  if tonumber(marks[1]) ~= head.epoch or marks[2] + 0 < ARGV[1] + 0 or stamp <= marks[3] + 0 then return nil end
+  local marks = redis.pcall('HMGET', history, unpack(fields))
+  local epoch, clock, floor = tonumber(marks[1]), tonumber(marks[2]), tonumber(marks[3])
+  if epoch ~= head.epoch or not (clock and floor) or clock < ARGV[1] + 0 or stamp <= floor then return nil end
   for index = 4, #marks do
     if marks[index] and marks[index] + 0 > stamp then reply[#reply + 1] = tags[first + index - 3] end
   end

@@ -1,7 +1,7 @@
 -- Runs first on every connection, and every so often after. A restart or failover may have lost invalidations.
 local quarantine_ms = ARGV[2] * 1000
-local row = call('HMGET', history, 'server', 'opens')
-if not row[1] then return 0 end
+if call('EXISTS', history) == 0 then return 0 end
+local row = redis.pcall('HMGET', history, 'server', 'opens')
 open_history()
 local opens = tonumber(row[2]) or 0
 if row[1] ~= identity() then

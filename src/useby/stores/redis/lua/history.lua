@@ -40,7 +40,8 @@ local function start_epoch()
 end
 
 local function open_history()
-  local row = call('HMGET', history, 'epoch', 'clock', 'floor', 'erased', 'due')
+  local row = redis.pcall('HMGET', history, 'epoch', 'clock', 'floor', 'erased', 'due')
+  if row.err and row.err:find('WRONGTYPE') then call('UNLINK', history) end
   epoch, clock, floor = tonumber(row[1]), tonumber(row[2]), tonumber(row[3])
   erased, due = tonumber(row[4]) or 0, tonumber(row[5])
   if not (epoch and clock and floor) or clock < tonumber(ARGV[1]) then start_epoch() end
@@ -59,7 +60,7 @@ end
 
 local function lease_of(key)
   local lease = decode(redis.pcall('GET', prefix .. 'lease:' .. key))
-  return lease and lease.since > epoch and lease.since > erased and lease.epoch == epoch and lease or nil
+  return lease and lease.epoch == epoch and lease.since > erased and lease or nil
 end
 
 local function put_lease(key, ticket, since, ends, holder)

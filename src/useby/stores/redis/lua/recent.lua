@@ -1,5 +1,4 @@
 local family, limit = ARGV[2], tonumber(ARGV[3])
-open_history()
 local found, listed = {}, {}
 for _, key in ipairs(call('LRANGE', prefix .. 'recent:' .. family, 0, -1)) do
   local head = #found < limit and not listed[key] and decode(redis.pcall('HGET', prefix .. 'entry:' .. key, 'head'))

@@ -1,0 +1,149 @@
+"""What is particular to the Redis store, while nothing fails."""
+
+import asyncio
+import os
+import time
+
+import pytest
+import trustme
+from redis import ResponseError
+from servers import HOST, RedisServer, free_port
+
+import useby
+from useby.stores import open_store
+from useby.stores.redis.wire import Wire
+from useby.testing.store_contract import LATER, LONG, NOW, A, B, fill, servable, take
+
+
+def use_everything(store):
+    fill(store, A, tags=["t"])
+    take(store, B)
+    store.hold("writer", ["u"], LONG)
+    store.set_note("-:space", "k", b"1", NOW, float("inf"))
+    store.count(1, {"hits": 1})
+
+
+def test_every_key_has_the_prefix_and_an_expiry(redis):
+    use_everything(open_store(f"{redis.url}?prefix=shop&timeout=20"))
+    assert len(names := redis.client.keys()) > 5
+    assert all(name.startswith(b"shop:") and redis.client.ttl(name) > 0 for name in names)
+    assert LATER - NOW - 60 < redis.client.ttl(f"shop:entry:{A}") <= LATER - NOW
+
+
+def test_the_documented_permissions_are_enough_and_clear_touches_only_its_own(own_redis):
+    rules = ["on", ">hunter2", "~useby:*", "+@all", "-@dangerous", "+info"]  # KEYS and FLUSHALL are dangerous
+    own_redis.client.execute_command("ACL", "SETUSER", "agent", *rules)
+    own_redis.client.mset({"theirs": 1, "useby:theirs": 1})
+    neighbour = open_store(f"{own_redis.url}?prefix=useby:other&timeout=20")
+    fill(neighbour, A)
+    store = open_store(f"redis://agent:hunter2@{HOST}:{own_redis.port}?timeout=20")
+    use_everything(store)
+    store.command("SET", store.key_for("-:vectors"), 1)
+    assert store.usage() == {"entries": 1}
+    assert store.erase("") == 2
+    assert store.command("GET", store.key_for("-:vectors")) is None
+    assert (own_redis.client.exists("theirs", "useby:theirs"), servable(neighbour, A)) == (2, b"value")
+
+
+def test_a_hit_is_one_round_trip_however_many_tags_it_has(redis_url, monkeypatch):
+    with useby.Cache(redis_url) as cache:
+        rows = cache.tool(name="rows", volatility="static", reads="row:{ids}")(lambda ids: len(ids))
+        rows(ids := list(range(5_000)))
+        cache.engine.keeper.finish()
+        cache.engine.keeper.is_running = True  # so that only the hit is counted
+        rows(ids)
+        sent, exchange = [], Wire.exchange
+        monkeypatch.setattr(Wire, "exchange", lambda *args: sent.append(args[1]) or exchange(*args))
+        assert rows.result(ids).source == "cached"
+        assert len([each for each in sent if b"SLOTS" not in each and b"SENTINEL" not in each]) == 1 + (
+            "cluster" in redis_url
+        )
+
+
+async def test_tasks_share_one_connection_and_each_gets_its_own_reply(redis_url):
+    store = open_store(redis_url)
+    words = [os.urandom(2**23 if number == 50 else number) for number in range(200)]
+    assert await asyncio.gather(*(store.perform(store.command, "ECHO", word) for word in words)) == words
+    assert len(set(await asyncio.gather(*(store.perform(store.command, "CLIENT", "ID") for _ in words)))) == 1
+    with pytest.raises(ResponseError, match="unknown command"):
+        await store.perform(store.command, "NONSENSE")
+    store.close()
+
+
+def test_a_host_whose_clock_is_ahead_gives_others_no_longer_a_lifetime(redis_url, host):
+    ahead, behind = host(redis_url, clock=lambda: time.time() + 7200), host(redis_url)
+    ahead.warm()
+    result = behind.read()
+    assert result.source == "cached"
+    assert result.expires_at.timestamp() <= time.time() + 3600 + 0.1
+
+
+def test_statistics_cover_the_fleet(redis_url, host):
+    first, second = host(redis_url), host(redis_url)
+    for each in (first, second, second):
+        each.read()
+    second.close()
+    total = first.cache.stats()["total"]
+    assert (total["misses"], total["hits"]) == (1, 2)
+
+
+def test_tls_checks_the_certificate_and_carries_large_values(host, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "both.pem")
+    settings = [f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", f"tls-ca-cert-file {ca}"]
+    with RedisServer(*settings, password="hunter2"):
+        url = f"rediss://:hunter2@{HOST}:{port}?timeout=20&ssl_certfile={pem}"
+        one = host(f"{url}&ssl_ca_certs={ca}")
+        one.write("A", large := os.urandom(2**23))
+        assert one.warm() == {large}
+        with pytest.raises(useby.StoreUnavailable, match="certificate verify failed"):
+            host(url).cache.bump()
+
+
+def test_a_unix_socket_and_a_database_number(host):
+    with RedisServer("unixsocket redis.sock") as server:
+        assert host(f"redis+unix://{server.directory}/redis.sock?db=3&timeout=20").warm() == {0}
+        assert list(server.client.info("keyspace")) == ["db3"]
+
+
+@pytest.mark.parametrize(
+    ("url", "shown", "password"),
+    [
+        (" REDIS://Cache.internal/ \n", "redis://Cache.internal:6379", None),
+        ("valkey://u:p%40ss@[::1]:7000/2", "redis://[::1]:7000/2", "p@ss"),
+        ("redis://:a/b+c@d#e?f@h", "redis://h:6379", "a/b+c@d#e?f"),
+        ("redis://h?password=a@b+c&Prefix=shop:", "redis://h:6379?prefix=shop", "a@b+c"),
+        ("redis+sentinel://:p@a, b:1/main/1", "redis+sentinel://a:26379,b:1/main/1", "p"),
+        ("rediss+cluster://a,b/0?ssl_cert_reqs=CERT_NONE", "rediss+cluster://a:6379,b:6379", None),
+    ],
+)
+def test_urls_as_people_write_them(url, shown, password):
+    store = open_store(url)
+    assert (str(store), store.settings.logins.get("password")) == (shown, password)
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("redis://", "valid host"),
+        ("redis://u:hunter2", "valid host"),
+        ("redis://h:99999", "valid host"),
+        ("redis://a,b", "several hosts"),
+        ("redis://h/hunter2", "database"),
+        ("redis://:a?hunter2=@h", "%3F"),
+        ("redis://h?password=a&hunter2", "%26"),
+        ("redis://h?timout=1", "'timeout'"),
+        ("redis://h?timeout=0", "timeout"),
+        ("redis://h?prefix=a*", "prefix"),
+        ("redis://h?ssl_ca_certs=ca.pem", "not encrypted"),
+        ("rediss://h?ssl_ca_certs=ca.pem", "does not exist"),
+        ("redis+clustr://h", "'cluster'"),
+        ("redis+cluster://h/1", "database 0"),
+        ("redis+sentinel://:hunter2@h", "name of the service"),
+    ],
+)
+def test_a_mistyped_url_names_its_fault_and_no_password(url, message):
+    with pytest.raises(useby.ContractError, match=message) as raised:
+        useby.Cache(url)
+    assert "hunter2" not in str(raised.value)

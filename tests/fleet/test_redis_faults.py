@@ -1,0 +1,201 @@
+"""Promises 3 and 10, on a Redis that really fails."""
+
+import asyncio
+import os
+import random
+import time
+
+import pytest
+from servers import HOST, RedisServer, wait_until
+
+import useby
+from useby.stores import open_store
+from useby.testing.store_contract import LONG, A, B, fill, put, servable, take
+
+PATIENT = "?timeout=20"
+
+
+def test_a_restart_from_an_old_snapshot_brings_nothing_back(own_redis, host):
+    reader, writer = host(own_redis.url + PATIENT), host(own_redis.url + PATIENT)
+    reader.warm()
+    own_redis.client.save()
+    writer.write("A", 1)
+    writer.close()
+    own_redis.kill()
+    own_redis.start()
+    assert own_redis.client.keys("useby:entry:*")
+    assert reader.warm() == {1}
+
+
+def test_a_new_process_too_distrusts_an_old_snapshot(own_redis):
+    store = open_store(own_redis.url + PATIENT)
+    fill(store, A, tags=["t"])
+    in_flight = take(store, B)
+    own_redis.client.save()
+    store.invalidate(["t"])
+    own_redis.kill()
+    own_redis.start()
+    newcomer = open_store(own_redis.url + PATIENT)
+    assert newcomer.get(A) is None
+    assert newcomer.claim(B, (), 0, False, LONG).status == "granted"
+    assert put(store, B, in_flight, tags=["t"]) == "superseded"
+
+
+def test_a_snapshot_loaded_without_a_restart_is_noticed_by_whoever_saw_more(own_redis):
+    writer, reader = open_store(own_redis.url + PATIENT), open_store(own_redis.url + PATIENT)
+    fill(reader, A, tags=["t"])
+    own_redis.client.save()
+    writer.invalidate(["t"])
+    own_redis.client.execute_command("DEBUG", "RELOAD", "NOSAVE")
+    assert writer.get(A) is None
+    writer.check()
+    assert reader.get(A) is None
+
+
+def test_a_replica_serves_nothing_and_once_promoted_nothing_old(own_redis, host):
+    with RedisServer(f"replicaof {HOST} {own_redis.port}") as replica:
+        writer, reader = host(own_redis.url + PATIENT), host(replica.url + PATIENT)
+        writer.warm()
+        wait_until(lambda: replica.is_in_step() and replica.client.keys("useby:entry:*"))
+        assert reader.read().reason.startswith("store unavailable")
+        replica.client.replicaof("NO", "ONE")
+        writer.write("A", 1)
+        assert reader.warm() == {1}
+
+
+def test_a_flush_forgets_entries_and_fills_in_flight(redis):
+    store = open_store(redis.url + PATIENT)
+    ticket = take(store, A)
+    store.invalidate(["t"])
+    redis.client.flushall()
+    redis.client.script_flush()
+    take(store, A)
+    assert put(store, A, ticket, tags=["t"]) == "superseded"
+
+
+def test_losing_any_one_key_brings_nothing_back(redis, host):
+    one = host(redis.url + PATIENT)
+    one.warm()
+    one.write("A", 1)
+    dumps = {name: redis.client.dump(name) for name in redis.client.scan_iter()}
+    for lost in dumps:
+        redis.client.flushall()
+        for name in dumps.keys() - {lost}:
+            redis.client.restore(name, 60_000, dumps[name])
+        assert host(redis.url + PATIENT).warm() == {1}, lost
+
+
+@pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-random", "volatile-ttl"])
+def test_eviction_brings_nothing_back(own_redis, host, policy):
+    one, chance = host(own_redis.url + PATIENT), random.Random(1)
+    one.warm()
+    own_redis.client.config_set(
+        "maxmemory", own_redis.client.info()["used_memory"] + 400_000, "maxmemory-policy", policy
+    )
+    for count in range(400):
+        sku = str(chance.randrange(40))
+        if count % 3 == 0:
+            one.write(sku, f"{count:30000}")
+        assert one.read(sku).data == one.source.get(sku, 0)
+    assert own_redis.client.info()["evicted_keys"]
+
+
+def test_past_max_tags_the_history_shrinks_and_brings_nothing_back(redis):
+    store = open_store(f"{redis.url}{PATIENT}&max_tags=1000")
+    fill(store, A, tags=["first"])
+    store.invalidate(["first"])
+    for batch in range(100):
+        store.invalidate([f"{batch}:{number}" for number in range(50)])
+        assert redis.client.hlen("useby:history") < 1300
+        assert servable(store, A) is None
+        if batch == 97:
+            fill(store, B, tags=["kept"])
+    assert not redis.client.hexists("useby:history", "t:first")
+    assert servable(store, B) == b"value"
+
+
+@pytest.mark.parametrize("damage", [b"", b"\x80\x04}.", b"[]", b"7", b'{"epoch":"x"}'])
+@pytest.mark.parametrize("field", ["head", "blob", None])
+def test_a_damaged_entry_is_a_miss_and_is_replaced(redis, host, field, damage):
+    one = host(redis.url + PATIENT)
+    one.warm()
+    (name,) = redis.client.keys("useby:entry:*")
+    redis.client.hset(name, field, damage) if field else redis.client.set(name, damage)
+    assert [one.read().source for _ in range(2)] == ["live", "cached"]
+
+
+@pytest.mark.parametrize("field", ["clock", "floor", None])
+def test_a_damaged_history_is_started_again(redis, host, field):
+    one = host(redis.url + PATIENT)
+    one.warm()
+    redis.client.hset("useby:history", field, "junk") if field else redis.client.set("useby:history", "junk")
+    assert [one.read().source for _ in range(2)] == ["live", "cached"]
+
+
+@pytest.mark.parametrize(("fail", "mend"), [("kill", "start"), ("freeze", "thaw")])
+def test_an_outage_is_misses_one_log_line_and_a_redelivery(own_redis, host, caplog, fail, mend):
+    writer, reader = host(own_redis.url), host(own_redis.url + PATIENT)
+    writer.warm()
+    own_redis.client.save()
+    caplog.clear()
+    getattr(own_redis, fail)()
+    assert all(writer.read().reason.startswith("store unavailable") for _ in range(20))
+    writer.write("A", 1)
+    with pytest.raises(useby.StoreUnavailable):
+        writer.cache.invalidate("other")
+    assert len(caplog.records) == 1
+    getattr(own_redis, mend)()
+    wait_until(lambda: writer.cache.engine.link.is_up)
+    assert reader.warm() == writer.warm() == {1}
+
+
+def test_a_full_server_still_takes_invalidations(own_redis, host):
+    one = host(own_redis.url + PATIENT)
+    one.warm()
+    own_redis.client.config_set("maxmemory", 1)
+    assert one.read("B").reason.startswith("store unavailable")
+    one.source["A"] = 1
+    one.cache.invalidate("stock:A")
+    own_redis.client.config_set("maxmemory", 0)
+    assert one.warm() == {1}
+
+
+def test_a_connection_that_the_server_closed_costs_nothing(own_redis, host):
+    one = host(own_redis.url + PATIENT)
+    one.warm()
+    own_redis.client.client_kill_filter(_type="normal")
+    assert one.read().source == "cached"
+
+
+async def test_a_claim_whose_answer_was_never_heard_is_given_back(redis):
+    store = open_store(redis.url + PATIENT)
+    await store.perform(store.claim, B, (), 0, False, LONG)
+    claiming = asyncio.create_task(store.perform(store.claim, A, (), 0, False, LONG))
+    await asyncio.sleep(0)
+    claiming.cancel()
+    assert await store.perform(store.command, "ECHO", "mine") == b"mine"
+    assert store.claim(A, (), 0, False, LONG).status == "busy"
+    store.check()
+    assert store.claim(A, (), 0, False, LONG).status == "granted"
+
+
+async def test_a_blocked_event_loop_is_not_taken_for_a_silent_server(redis):
+    store = open_store(f"{redis.url}?timeout=0.5")
+    await store.perform(store.command, "PING")
+    asking = asyncio.gather(*(store.perform(store.command, "ECHO", number) for number in range(3)))
+    asyncio.get_running_loop().call_soon(time.sleep, 0.6)
+    assert await asking == [b"0", b"1", b"2"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_connection_alone(redis):
+    store = open_store(redis.url + PATIENT)
+    before = store.command("CLIENT", "ID")
+    if not (child := os.fork()):
+        try:
+            store.command("SET", "child", store.command("CLIENT", "ID"))
+            store.close()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert store.command("CLIENT", "ID") == before != int(store.command("GET", "child"))
