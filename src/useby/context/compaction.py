@@ -48,31 +48,39 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
     # A file may be edited next, by quoting it: its tags and spaces are its content.
     is_file = has_path or (len(words) > 1 and any(word.endswith(_SOURCE_ENDINGS) for word in words))
     clean = markup.without_terminal_codes(text)
-    data = None if is_file and "\n" in clean.strip() else markup.tight_json(clean)
+    data, label = (None, "") if is_file and "\n" in clean.strip() else _data_in(clean)
     if data is not None and len(data) <= 2 * budget * DATA_ALLOWANCE:
         table = markup.without_repeated_keys(data) if len(data) > 2 * SHORTEST else data
         if len(table) + SHORTEST < len(data) and len(table) <= budget * DATA_ALLOWANCE:
-            return f"{table}\n{mark('A record without keys has those of the one before', reference)}"
+            return f"{table}{label}\n{mark('A record without keys has those of the one before', reference)}"
         if len(data) <= budget * DATA_ALLOWANCE:
-            return data
+            return data + label
     if data is None and not is_file and markup.is_html(clean):
         clean = markup.page_text(clean)
 
-    texts = (data or clean).split("\n")
+    texts = (clean if data is None else data + label).split("\n")
     numbers: list[int | None] = [None] * len(texts)
     is_terminal = has_path or bool(command_of(call)) or _TERMINAL_TOOL.search(call.name) is not None
     if is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200])))):
         texts, numbers = markup.without_gutter(texts)
     lines = [piece for line, number in zip(texts, numbers, strict=True) for piece in _pieces(line, number)]
+    is_log = data is None and is_terminal and not _is_prose(clean)
     if data is not None:
         budget *= DATA_ALLOWANCE
     else:
         _drop_repeats(lines, view, is_diff="\n@@ -" in clean)
-        if not is_terminal or _is_prose(clean):
-            budget *= TEXT_ALLOWANCE
-    choose(lines, view.names, interest, budget, is_read=file_read_by(call) is not None)
+        budget *= 1 if is_log else TEXT_ALLOWANCE
+    choose(lines, view.names, interest, budget, is_read=file_read_by(call) is not None, is_log=is_log)
     slimmed = f"{_join(lines)}\n{mark('Cut', reference)}"
     return slimmed if len(slimmed) <= len(text) - _LEAST_SAVING else text
+
+
+def _data_in(text: str) -> tuple[str | None, str]:
+    """JSON, which one short line may follow, such as the one that gives a cached value's age."""
+    if (data := markup.tight_json(text)) is not None:
+        return data, ""
+    body, _, last = text.rpartition("\n")
+    return (markup.tight_json(body), f"\n{last}") if len(last) < SHORTEST else (None, "")
 
 
 def _is_prose(text: str) -> bool:

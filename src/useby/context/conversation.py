@@ -128,10 +128,13 @@ class Conversation:
 
     def original(self, reference: str) -> str | None:
         """What was cut under this id, if it was for the present tenant and principal."""
-        who = owner()
-        if (text := self._originals.get((who, reference))) is None and reference:
-            text = self._notes.get(f"{who}:originals", reference)
+        if (text := self.held(reference)) is None and reference:
+            text = self._notes.get(f"{owner()}:originals", reference)
         return text if text is not None and reference_of(text) == reference else None
+
+    def held(self, reference: str) -> str | None:
+        """`original`, without asking the store."""
+        return self._originals.get((owner(), reference))
 
     def _settings(self, head: Json, system: list[Json]) -> Settings:
         format, model = self._format, model_of(head)

@@ -1,6 +1,7 @@
 """The prefix doctor: says why a provider did not reuse a prompt."""
 
 import logging
+import re
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from useby.context.compaction import RECOVERY_TOOL
 from useby.context.formats import FormatName, checked, format_named
 from useby.context.identity import owner
 from useby.context.prefix import model_of
@@ -20,10 +22,12 @@ from useby.context.usage import Usage, usage_in, usd_per_token
 log = logging.getLogger("useby")
 
 Cause = Literal["prefix changed", "expired", "provider missed"]
-MOST_PROMPTS, MOST_CHARS, MOST_BREAKS = 128, 64 * 2**20, 1_000
+MOST_PROMPTS, MOST_CHARS, MOST_BREAKS = 128, 32 * 2**20, 1_000
 # Providers cache in steps of some tokens, and sizes here are estimates.
 _EXPECTED_SHARE = 0.75
 _EXCERPT = 40
+_WORTH_A_WARNING = 256  # tokens
+_EVICTED = re.compile(rf"(?:[Rr]emoved|Outdated)[^\]\n]*{RECOVERY_TOOL} id=\w+")
 
 
 class Break(Struct, frozen=True, kw_only=True):
@@ -99,7 +103,7 @@ class PrefixDoctor:
         history, best, most = now.prompt.message_keys, None, 0
         for sent in mine:
             shared = len(sent.prompt.message_keys & history)
-            if shared > most and shared >= len(sent.prompt.message_keys) / 3:
+            if shared > most and shared >= len(sent.prompt.message_keys) / 4:
                 best, most = sent, shared
         if best is not None:
             return best
@@ -108,17 +112,19 @@ class PrefixDoctor:
 
     def _diagnose(self, earlier: _Sent, now: _Sent, usage: Usage | None, pricing: Pricing, model: str) -> Break | None:
         old, new = earlier.prompt, now.prompt
-        # A new conversation owes an old one nothing but the tools and the system prompt. Nor does a second try.
-        is_continued = bool(old.message_keys & new.message_keys) and (new.has_reply or old.messages == new.messages)
+        # A new conversation owes an old one nothing but the tools and the system prompt.
+        is_continued = bool(old.message_keys & new.message_keys) and (new.has_reply or not old.has_reply)
         before = old.head + old.messages if is_continued else old.head
         after = new.head + new.messages
+        if is_continued and not new.has_reply and len(old.messages) > 1:
+            before.pop()  # another question about the same documents
         per_char = earlier.tokens / max(1, old.chars)
         could = sum(section.chars for section in before) * per_char
         changed = next((at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a.text != b.text), None)
         idle, lifetime = now.at - earlier.at, max(pricing.lifetime, old.lifetime)
         lost = could - (usage.cached if usage else 0)
         fields: dict[str, Any]
-        if changed is not None:
+        if changed is not None and (idle <= lifetime or before[changed] in old.head):
             fields = {"cause": "prefix changed", **_describe(before, after, changed)}
             intact = sum(section.chars for section in before[:changed]) * per_char
             lost = max(0, min(could, now.tokens) - (usage.cached if usage else intact))
@@ -147,8 +153,9 @@ class PrefixDoctor:
         self.breaks.append(found)
         self._totals.update({found.cause: 1, "tokens_lost": found.tokens_lost})
         self._usd_lost += found.usd_lost or 0.0
+        is_worth_it = found.tokens_lost >= _WORTH_A_WARNING and found.detail != "eviction"
         kind = (found.section and found.section.partition("[")[0], found.detail)
-        if self._warn and found.cause == "prefix changed" and found.tokens_lost and kind not in self._warned:
+        if self._warn and found.cause == "prefix changed" and is_worth_it and kind not in self._warned:
             self._warned.add(kind)
             # Without the changed text, which may be a user's.
             message = "The prompt's prefix changed in %s (%s), and about %d tokens were not read from the cache."
@@ -171,7 +178,9 @@ def _describe(before: list[Section], after: list[Section], at: int) -> dict[str,
     section = min(old, new, key=lambda section: section.rank)
     olds, news = ([s.text for s in side[at:] if s.rank == section.rank] for side in (before, after))
     is_old_kept, is_new_known = bool(olds) and olds[0] in news, bool(news) and news[0] in olds
-    if is_old_kept and is_new_known:
+    if {*_EVICTED.findall(" ".join(news))} - {*_EVICTED.findall(" ".join(olds))}:
+        detail = "eviction"
+    elif is_old_kept and is_new_known:
         detail = "reordering"
     elif is_old_kept or not olds:
         detail, section = "insertion", new

@@ -201,7 +201,7 @@ class History:
 
     def _settle(self) -> None:
         """The model is about to be asked: this is the only moment at which anything leaves."""
-        if not self.settings.evicts or self._settled_at == len(self.entries):
+        if not self.settings.evicts or self._settled_at == len(self.entries) or self.entries[-1].side == "assistant":
             return
         self._settled_at = len(self.entries)
         if (first := eviction.settle(self)) is not None:

@@ -58,7 +58,7 @@ def is_trouble(line: Line) -> bool:
     return line.number is None and _TROUBLE.search(line.text) is not None
 
 
-def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, *, is_read: bool) -> None:
+def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, *, is_read: bool, is_log: bool) -> None:
     """Cut the least useful lines. The new names in them, which cost far less than their lines, stay in the mark."""
     candidates = [line for line in lines if line.fate == "keep"]
     size = sum(len(line.text) + 1 for line in candidates)
@@ -66,7 +66,7 @@ def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, 
         return
     room = budget * (size / budget) ** _GROWTH
     names = [names_in(line.text) if len(line.text) > 3 else [] for line in candidates]
-    scores = _scores(candidates, names, interest, is_read)
+    scores = _scores(candidates, names, interest, is_read, is_log)
 
     for line in candidates:
         line.fate = "cut"
@@ -133,7 +133,7 @@ def _sought_functions(lines: list[Line], interest: Interest) -> list[int]:
     return sought
 
 
-def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_read: bool) -> list[float]:
+def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_read: bool, is_log: bool) -> list[float]:
     """What the task is about comes first, with its surroundings, then the two ends. Below zero is chatter."""
     count, focus = len(lines), interest.task | interest.step
     about = [with_parts(found) & focus if found else set() for found in names]
@@ -144,7 +144,7 @@ def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_re
 
     scores = [0.5 / (1 + min(at, 2 * (count - 1 - at)) / 10) for at in range(count)]
     at = 0
-    for shape, run in groupby(map(_shape, lines)):
+    for shape, run in groupby(map(_shape, lines if is_log else ())):
         length = sum(1 for _ in run)
         if shape and length >= _FEWEST_ALIKE:
             scores[at + 1 : at + length - 1] = [-1.0] * (length - 2)
@@ -193,7 +193,7 @@ def _list_names(
             if name not in known and name not in shown and not _NOT_WORTH_LISTING.fullmatch(name):
                 shown.add(name)
                 is_subject = name == subject and (defined is not None or "/" in name or is_path(name))
-                if is_subject or scores[at] >= 0 or not ("." in name or "/" in name):
+                if is_subject or scores[at] >= 0 or not ("." in name or "/" in name or name.isdigit()):
                     wanted.append((scores[at] - len(name) / 100, at, place, name, is_subject))
     left = {False: room, True: paths_room}
     chosen = []

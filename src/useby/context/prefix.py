@@ -80,7 +80,7 @@ def assemble(
 
     if format.name != "anthropic" and is_openai(model) and not request.get("prompt_cache_key"):
         names = [tool_name(tool) for tool in parts_of(request, "tools")]
-        request["prompt_cache_key"] = "useby-" + fingerprint(json.dumps([owner(), names, texts]), 24)
+        request["prompt_cache_key"] = cache_key(names, texts)
     if breakpoints.takes_marks(format, model):
         breakpoints.place(format, request, messages, marks_in_messages, edited)
     if note:
@@ -88,6 +88,11 @@ def assemble(
     if messages or format.history_key in request:
         request[format.history_key] = messages
     return request
+
+
+def cache_key(tool_names: Sequence[str], system: Sequence[str]) -> str:
+    """Sends one tenant's requests that begin alike to the same machine."""
+    return "useby-" + fingerprint(json.dumps([owner(), tool_names, system]), 24)
 
 
 def _order_tools(format: Format, request: Json) -> None:

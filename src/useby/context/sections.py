@@ -53,30 +53,34 @@ def prompt_of(format: Format, request: Mapping[str, Any]) -> Prompt:
     history = [checked_message(plain(item), at) for at, item in enumerate(format.history(request))]
     if history and is_note(text_of(history[-1])):
         history.pop()
-    is_leading = True
+    has_reply, is_leading = any(format.side(message) == "assistant" for message in history), True
     for at, message in enumerate(history):
         is_leading = is_leading and format.side(message) == "system"
         if is_leading:
             text = _text({"content": message.get("content")}, marks)
             head.append(Section(_SYSTEM, "system", text, len(text)))
         else:
-            messages.append(Section(_MESSAGES, f"{format.history_key}[{at}]", _text(message, marks), chars_in(message)))
+            chars = chars_in(message)
+            messages.append(Section(_MESSAGES, f"{format.history_key}[{at}]", _text(message, marks), chars))
 
+    # The first is known by its words in any order, since it often holds retrieved documents.
+    texts = [section.text for section in messages if section.rank == _MESSAGES]
+    keys = [hash(text) for text in texts] + [hash(frozenset(text.split())) for text in texts[:1]]
     asked = [mark.get("ttl") for mark in marks if isinstance(mark, Mapping)] + [request.get("prompt_cache_retention")]
     return Prompt(
         head=head,
         messages=messages,
         head_lines=frozenset(line for section in head[1:] for line in section.text.split("\n")),
-        message_keys=frozenset(hash(section.text) for section in messages if section.rank == _MESSAGES),
+        message_keys=frozenset(keys),
         chars=sum(section.chars for section in (*head, *messages)),
-        has_reply=any(format.side(message) == "assistant" for message in history),
+        has_reply=has_reply,
         lifetime=max(_LIFETIMES.get(str(ttl), 0.0) for ttl in asked),
         is_cacheable=format.name != "anthropic" or any(marks),
     )
 
 
 def _text(holder: Json, marks: list[Any]) -> str:
-    """The same for a string and for one text part, and wherever the breakpoints are, which it adds to `marks`."""
+    """The same for a string and for one text part, and wherever the breakpoints are, which move to `marks`."""
     marks += [holder.pop(key) for key in _MARKS if key in holder]
     if holder.get("type") in TEXT_PARTS:
         return "" if is_note(text := str(holder.get("text"))) else text

@@ -67,15 +67,13 @@ def _lift(texts: tuple[str, ...], patterns: tuple[re.Pattern[str], ...]) -> tupl
 def _spans(text: str) -> list[tuple[int, int, str, bool]]:
     spans, offset = [], 0
     for line in text.split("\n"):
-        for start, end, kind, is_cued in _spans_in_line(line):
+        for start, end, kind, is_cued in (_remembered_spans if len(line) < 2_000 else _spans_in_line)(line):
             spans.append((offset + start, offset + end, kind, is_cued))
         offset += len(line) + 1
     return spans
 
 
-@lru_cache(maxsize=8_192)
 def _spans_in_line(line: str) -> tuple[tuple[int, int, str, bool], ...]:
-    """By line, so that a long prompt whose clock has moved is not searched again."""
     spans = []
     for match in _VALUE.finditer(line):
         kind = match.lastgroup or ""
@@ -83,3 +81,7 @@ def _spans_in_line(line: str) -> tuple[tuple[int, int, str, bool], ...]:
         if is_cued or kind in ("time", "id"):
             spans.append((*match.span(kind), _PLACEHOLDERS[kind], is_cued))
     return tuple(spans)
+
+
+# By line, so that a long prompt whose clock has moved is not searched again.
+_remembered_spans = lru_cache(maxsize=8_192)(_spans_in_line)

@@ -1,0 +1,131 @@
+"""Many conversations behind one agent, for frameworks that have messages of their own."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from msgspec import Struct
+
+from useby.context.archive import reference_in
+from useby.context.conversation import NOT_FOUND, Conversation
+from useby.context.formats import FormatName, ToolCall, has_thinking, parts_of, text_of
+from useby.context.identity import owner
+from useby.context.judge import Judge
+from useby.context.plain import Json
+from useby.context.prefix import Volatile
+from useby.context.providers import Pricing, pricing_of
+from useby.context.volatile import is_note
+
+if TYPE_CHECKING:
+    from useby import Cache
+
+MOST_CONVERSATIONS = 256
+_AT = "useby_at"
+
+
+class Options(TypedDict, total=False):
+    """Those of `Conversation`."""
+
+    compact: bool
+    evict: bool
+    output_tokens: int
+    keep_whole: Iterable[str]
+    judge: Judge | None
+    window: int | None
+    pricing: Pricing | None
+    volatile: Volatile
+
+
+class Turn(Struct, frozen=True):
+    """One of a framework's messages, or one tool result."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    calls: Sequence[ToolCall] = ()
+    call_id: str = ""
+    is_signed: bool = False  # it has thinking that is bound to what came before it
+    has_more: bool = False  # it has something besides text, which cannot be archived
+
+
+class Shown(Struct, frozen=True):
+    at: int
+    text: str | None  # None if it is unchanged
+    is_marked: bool
+    loses_thinking: bool
+
+
+class Plan(Struct, frozen=True):
+    """What to make of the turns. Those that are not `shown` have left."""
+
+    system: list[str]
+    is_system_marked: bool
+    shown: list[Shown]
+    note: str  # the volatile values, to send last
+
+
+class Pool:
+    """One that is forgotten is folded again from its history, which restores its originals too."""
+
+    def __init__(self, cache: "Cache | None", **options: Unpack[Options]) -> None:
+        self._cache, self._options = cache, options
+        self._shared = Conversation("anthropic", cache=cache, **options)  # a bad option fails here, not in a run
+        self._conversations: OrderedDict[tuple[object, ...], Conversation] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def conversation(self, format: FormatName, model: str, first_call: str | None) -> Conversation:
+        """Conversations are told apart by their first tool call. Two that were confused would only be slower."""
+        key = (owner(), format, model, first_call)
+        with self._lock:
+            if (found := self._conversations.pop(key, None)) is None:
+                pricing = self._options.get("pricing") or pricing_of(model, "openai-chat")
+                options: Options = {**self._options, "pricing": pricing}
+                found = Conversation(format, cache=self._cache, **options)
+            self._conversations[key] = found
+            if len(self._conversations) > MOST_CONVERSATIONS:
+                self._conversations.popitem(last=False)
+        return found
+
+    def recover(self, id: str) -> str:
+        reference, who = reference_in(id), owner()
+        with self._lock:
+            mine = [found for key, found in reversed(self._conversations.items()) if key[0] == who]
+        held = next((text for found in mine if (text := found.held(reference)) is not None), None)
+        return held or self._shared.original(reference) or NOT_FOUND
+
+    def plan(self, model: str, system: Sequence[str], turns: Sequence[Turn], thinking: Any = None) -> Plan:
+        """The turns are spelled as an Anthropic request, the format that has every rule, and read back."""
+        first_call = next((call.id for turn in turns for call in turn.calls), None)
+        request = {
+            "model": model,
+            "thinking": thinking,
+            "system": [{"type": "text", "text": text} for text in system],
+            "messages": [_message(at, turn) for at, turn in enumerate(turns)],
+        }
+        prepared = self.conversation("anthropic", model, first_call).prepare(request)
+        texts, note = [part["text"] for part in prepared["system"]], ""
+        if len(texts) > len(system):
+            texts[-2:] = ["\n\n".join(texts[-2:])]
+        shown = []
+        for message in prepared["messages"]:
+            turn, parts = turns[message[_AT]], parts_of(message)
+            if message is prepared["messages"][-1] and len(parts) > 1 and is_note(parts[-1].get("text", "")):
+                note = parts.pop()["text"]
+            text = text_of(parts[0]) if turn.role == "tool" else turn.text
+            is_marked = any("cache_control" in part for part in parts)
+            lost = turn.is_signed and not has_thinking(message)
+            shown.append(Shown(message[_AT], None if text == turn.text else text, is_marked, lost))
+        return Plan(texts, any("cache_control" in part for part in prepared["system"]), shown, note)
+
+
+def _message(at: int, turn: Turn) -> Json:
+    parts: list[Json] = [{"type": "text", "text": turn.text}, *([{"type": "image"}] if turn.has_more else [])]
+    if turn.role == "tool":
+        return {
+            _AT: at,
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": turn.call_id, "content": parts}],
+        }
+    parts[:0] = [{"type": "thinking"}] if turn.is_signed else []
+    parts += [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in turn.calls]
+    return {_AT: at, "role": turn.role, "content": parts}

@@ -1,0 +1,187 @@
+"""Compaction at ingestion, and recovery."""
+
+import json
+import re
+
+import pytest
+from context.histories import FORMATS, call, ids_in, outputs, recovered, request, source, step
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
+
+import useby
+from useby.context import RECOVERY_TOOL, Conversation
+from useby.context.conversation import NOT_FOUND
+
+LOG = "\n".join(f"INFO worker {n} handled batch {n * 7}" for n in range(3000))
+BASH = ("bash", {"command": "make test"})
+
+
+def shown(name, arguments, output, said="", asked="Go.", format="openai-chat", **options):
+    events = [("user", asked), step(name, arguments, output, said)]
+    return outputs(Conversation(format, **options).prepare(request(format, events)))[0]
+
+
+def is_in_order(short, original):
+    rest = iter(original)
+    bare = re.sub(r"\[(?:…|… as above|Cut: .*|A record .*)\]|\[… | …\]|(?<=\d):$|\s", "", short, flags=re.M)
+    return all(letter in rest for letter in bare)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_cut_is_marked_and_comes_back_whole(format):
+    conversation, events = Conversation(format), [("user", "Go."), step(*BASH, LOG)]
+    assert RECOVERY_TOOL in json.dumps(conversation.prepare(request(format, events[:1]))["tools"])
+    (short,) = outputs(conversation.prepare(request(format, events)))
+    (id,) = ids_in(short)
+    assert len(short) < 1_000
+    assert is_in_order(short, LOG)
+    assert recovered(conversation, format, f"id={id}]") == LOG
+    assert recovered(conversation, format, "0" * 12) == NOT_FOUND
+    # Even if whoever answered the call had lost it.
+    events.append(step(RECOVERY_TOOL, {"id": id}, NOT_FOUND))
+    assert outputs(Conversation(format).prepare(request(format, events))) == [short, LOG]
+
+
+def test_an_answer_to_recovery_is_not_cut_when_the_server_holds_the_call():
+    conversation, result = (
+        Conversation("openai-responses"),
+        {"type": "function_call_output", "call_id": "1", "output": LOG},
+    )
+    (short,) = outputs(conversation.prepare({"previous_response_id": "a", "input": [result]}))
+    answer = conversation.recover(call("openai-responses", "2", RECOVERY_TOOL, {"id": ids_in(short)[0]}))
+    assert outputs(conversation.prepare({"previous_response_id": "b", "input": [answer]})) == [LOG]
+
+
+def test_originals_are_shared_within_a_tenant_and_principal_only(cache):
+    own, other = Conversation("anthropic", cache=cache), Conversation("anthropic", cache=cache)
+    with cache.scope(tenant="acme", principal="ada"):
+        (id,) = ids_in(outputs(own.prepare(request("anthropic", [step(*BASH, LOG + "\ud800")])))[0])
+        assert recovered(other, "anthropic", id) == LOG + "\ud800"
+    for scope in ({"tenant": "rival", "principal": "ada"}, {"tenant": "acme", "principal": "bob"}, {}):
+        with cache.scope(**scope):
+            assert recovered(own, "anthropic", id) == recovered(other, "anthropic", id) == NOT_FOUND
+    cache.clear()
+    with cache.scope(tenant="acme", principal="ada"):
+        assert recovered(other, "anthropic", id) == NOT_FOUND
+        assert recovered(own, "anthropic", id) == LOG + "\ud800"
+
+
+def test_a_store_that_is_down_changes_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    with useby.Cache(f"sqlite:///{tmp_path / 'file' / 'store'}") as cache:
+        conversation, given = Conversation("anthropic", cache=cache), request("anthropic", [step(*BASH, LOG)])
+        sent = conversation.prepare(given)
+        assert sent == Conversation("anthropic").prepare(given)
+        assert recovered(conversation, "anthropic", ids_in(outputs(sent)[0])[0]) == LOG
+
+
+def test_a_failure_in_the_middle_of_a_log_stays():
+    lines = LOG.split("\n")
+    lines[1500:1500] = ["\x1b[31mERROR order 88123 was refused\x1b[0m", "ValueError: no such sku"]
+    assert "ERROR order 88123 was refused\nValueError: no such sku" in shown(*BASH, "\r\n".join(lines))
+
+
+def test_a_listing_keeps_the_function_that_was_sought_and_the_names_of_the_rest():
+    short = shown("read_file", {"path": "a.py"}, source("tax"), "I will read tax_step_20.", "tax_step_20 is wrong.")
+    body = "\n".join(line.partition("\t")[2] for line in source("tax").split("\n")[80:83])
+    assert body in re.sub(r"\n\d+:", "", short)
+    assert all(f"tax_step_{number}" in short for number in range(40))
+    for number, line in re.findall(r"^(\d+):\n(.*)", short, flags=re.M):
+        assert source("tax").split("\n")[int(number) - 1].partition("\t")[2] == line
+
+
+def test_a_tables_ids_are_not_taken_for_line_numbers():
+    table = "\n".join(f"  {number} | customer{number} | paid" for number in range(100, 140))
+    assert shown("query", {"sql": "select * from orders"}, table) == table
+
+
+def test_json_loses_its_spaces_and_nothing_else():
+    record = '{"note": "a  \\" b: ", "price": 1.10, "big": 12345678901234567890, "pad": "%s"}' % ("x" * 400)
+    tight = record.replace('", "', '","').replace('": ', '":').replace(', "', ',"')
+    assert shown("get_order", {}, record) == tight
+    assert shown("get_order", {}, f"{record}\n[as of today]") == f"{tight}\n[as of today]"
+
+
+def test_records_alike_give_their_keys_once():
+    flights = [{"flight_number": f"HAT{n}", "prices": {"economy": n, "business": 2 * n}} for n in range(20)]
+    short = shown("search", {}, json.dumps([*flights, {"flight_number": "X", "cancelled": True}]))
+    assert short.startswith('[{"flight_number":"HAT0","prices":{"economy":0,"business":0}},{"HAT1",{1,2}},')
+    assert '{"HAT19",{19,38}},{"flight_number":"X","cancelled":true}]' in short
+
+
+def test_a_page_loses_its_tags_but_a_file_keeps_them():
+    page = "<html><head><style>%s</style></head><body><p>Open <a href='/hours'>daily</a></p></body></html>" % (
+        "b{}" * 99
+    )
+    assert shown("fetch", {"url": "https://a.example/i.html"}, page).startswith("Open  /hours daily\n[Cut")
+    assert "<style>" in shown("read_file", {"path": "i.html"}, page)
+
+
+def test_an_article_keeps_the_passage_that_was_asked_about():
+    filler = [f"The council met again on day {n} and talked about the roads of the town. " for n in range(600)]
+    filler[300] = "Its lighthouse was built by Edda Morn. "
+    assert "Edda Morn" in shown("search", {"query": "who built the lighthouse"}, "".join(filler))
+    assert shown("search", {}, "".join(filler[:50])) == "".join(filler[:50])
+
+
+def test_repeats_become_references_and_a_rerun_shows_what_changed():
+    run = "\n".join(f"case_{n} {'quick' if n % 2 else 'slow'} passed" for n in range(60))
+    events = [step(*BASH, run), step(*BASH, run), step(*BASH, run.replace("case_30 slow passed", "case_30 skipped"))]
+    conversation = Conversation("openai-chat")
+    _, same, changed = outputs(conversation.prepare(request("openai-chat", events)))
+    assert same.startswith("[Same as the output of call_0_0 above")
+    assert recovered(conversation, "openai-chat", ids_in(same)[0]) == run
+    assert "case_30 skipped" in changed
+
+
+def test_what_people_and_the_model_say_is_never_shortened():
+    sent = Conversation("openai-chat").prepare(request("openai-chat", [("user", LOG), ("assistant", LOG)] * 2, LOG))
+    assert [message["content"] for message in sent["messages"]] == [LOG] * 5
+
+
+@pytest.mark.parametrize("options", [{"keep_whole": ["bash"]}, {"compact": False}, {"output_tokens": 10**6}])
+def test_outputs_can_be_left_whole(options):
+    assert shown(*BASH, LOG, **options) == LOG
+
+
+def test_images_stay_and_an_sdks_own_messages_are_taken():
+    image = {"type": "image", "source": {"type": "base64", "data": "A" * 9_000}}
+    sent = Conversation("anthropic").prepare(
+        request("anthropic", [step(*BASH, [{"type": "text", "text": LOG}, image])])
+    )
+    assert sent["messages"][-1]["content"][0]["content"][1] == image
+
+    given = request("openai-chat", [("user", "Go."), step(*BASH, LOG)])
+    expected = Conversation("openai-chat").prepare(given)
+    given["messages"][2] = ChatCompletionMessage.model_validate(given["messages"][2])
+    assert Conversation("openai-chat").prepare(given) == expected
+
+
+PIECES = [
+    "\n",
+    "\r\n",
+    " ",
+    "    7\t",
+    "8:",
+    "def f_x(a):",
+    "a/b.py",
+    "Error: x",
+    "<p>",
+    "</p>",
+    "{",
+    '"',
+    "é",
+    "word ",
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(PIECES), st.integers(1, 30)), min_size=10, max_size=60), st.booleans())
+def test_any_output_stays_in_order_never_grows_and_can_be_recovered(pieces, is_file):
+    original = "".join(piece * count for piece, count in pieces)
+    conversation, tool = Conversation("openai-chat"), ("read_file", {"path": "a.py"}) if is_file else BASH
+    (short,) = outputs(conversation.prepare(request("openai-chat", [step(*tool, original)])))
+    assert len(short) <= len(original)
+    assert is_in_order(short, original)
+    assert short == original or recovered(conversation, "openai-chat", ids_in(short)[0]) == original
