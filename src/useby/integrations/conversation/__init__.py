@@ -1,0 +1,1 @@
+"""`Conversation` for each agent framework, as one option."""

@@ -1,0 +1,57 @@
+"""What a wrapped client does about the provider's own cache: keeps its prefix stable, and counts what it saved."""
+
+from functools import partial
+from typing import Any, cast
+
+from useby.context.doctor import PrefixDoctor
+from useby.context.formats import FORMATS, FormatName
+from useby.context.prefix import model_of, stabilise
+from useby.context.providers import pricing_of
+from useby.context.usage import usd_per_token
+from useby.core.contract import ToolOptions
+from useby.core.errors import ContractError
+from useby.core.fingerprint import Fingerprint
+from useby.integrations.llm.calls import Exchange, Observer, Rewrite
+from useby.integrations.llm.formats import Json
+
+LAYER = "provider"
+
+
+def stabilising(rewrite: Rewrite | None, options: ToolOptions) -> Rewrite:
+    """The user's own rewrite is out of the key's sight inside this one, so it joins the versions in `options`."""
+    if rewrite is not None:
+        own = Fingerprint(rewrite, tokens=False).own_code
+        options["versions"] = {**(options.get("versions") or {}), "own rewrite": own}
+    return partial(_stabilised, rewrite)
+
+
+def _stabilised(rewrite: Rewrite | None, format: str, request: Json) -> Json:
+    request = rewrite(format, request) if rewrite else request
+    try:
+        return stabilise(cast(FormatName, format), request)
+    except ContractError:  # the provider's own error says best what is wrong with it
+        return request
+
+
+def watching(doctor: PrefixDoctor | None) -> Observer:
+    return partial(_watch, doctor or PrefixDoctor())
+
+
+def _watch(doctor: PrefixDoctor, exchange: Exchange) -> None:
+    """These counters have names of their own, so that totals do not take a provider's hit for one of useby's."""
+    usage, engine, model = exchange.usage, exchange.call.engine, model_of(exchange.request)
+    if exchange.format not in FORMATS or not usage.input:
+        return
+    counts = engine.statistics.tally(LAYER, " ".join(model.split()) or exchange.format).counts
+    counts["provider_requests"] += 1
+    counts["provider_tokens:input"] += usage.input
+    counts["provider_tokens:cached"] += usage.cache_read
+    counts["provider_tokens:written"] += usage.cache_write
+    pricing = pricing_of(model, exchange.format)
+    if (usage.cache_read or usage.cache_write) and (price := usd_per_token(model, pricing)):
+        saved = usage.cache_read * (1 - pricing.read) - usage.cache_write * (pricing.write - 1)
+        counts["provider_usd_saved"] += saved * price
+    reported: dict[str, Any] = {"prompt_tokens": usage.input, "cached_tokens": usage.cache_read}
+    if found := doctor.observe(cast(FormatName, exchange.format), exchange.request, reported, at=engine.clock()):
+        counts[f"prefix_breaks:{found.cause}"] += 1
+        counts[f"prefix_tokens_lost:{found.cause}"] += found.tokens_lost
