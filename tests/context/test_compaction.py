@@ -24,7 +24,7 @@ def shown(name, arguments, output, said="", asked="Go.", format="openai-chat", *
 
 def is_in_order(short, original):
     rest = iter(original)
-    bare = re.sub(r"\[(?:…|… as above|Cut: .*|A record .*)\]|\[… | …\]|(?<=\d):$|\s", "", short, flags=re.M)
+    bare = re.sub(r"\[(?:…|… as above|Cut: .*|A record .*)\]|\[… | …\]|^\[\d+\]$|\s", "", short, flags=re.M)
     return all(letter in rest for letter in bare)
 
 
@@ -85,9 +85,9 @@ def test_a_failure_in_the_middle_of_a_log_stays():
 def test_a_listing_keeps_the_function_that_was_sought_and_the_names_of_the_rest():
     short = shown("read_file", {"path": "a.py"}, source("tax"), "I will read tax_step_20.", "tax_step_20 is wrong.")
     body = "\n".join(line.partition("\t")[2] for line in source("tax").split("\n")[80:83])
-    assert body in re.sub(r"\n\d+:", "", short)
+    assert body in re.sub(r"\n\[\d+\]", "", short)
     assert all(f"tax_step_{number}" in short for number in range(40))
-    for number, line in re.findall(r"^(\d+):\n(.*)", short, flags=re.M):
+    for number, line in re.findall(r"^\[(\d+)\]\n(.*)", short, flags=re.M):
         assert source("tax").split("\n")[int(number) - 1].partition("\t")[2] == line
 
 

@@ -116,7 +116,7 @@ def _join(lines: list[Line]) -> str:
         if line.fate == "keep":
             if line.number is not None:
                 if line.number != expected or since_number >= NUMBER_EVERY:
-                    out.append(f"\n{line.number}:")
+                    out.append(f"\n[{line.number}]")
                     since_number = 0
                 expected, since_number = line.number + 1, since_number + 1
             is_joined = line.continues and lines[at - 1].fate == "keep"

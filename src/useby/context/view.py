@@ -35,4 +35,4 @@ class View:
 
 
 def _is_number(line: str) -> bool:
-    return line[-1] == ":" and line[:-1].isdigit()
+    return line[-1] == "]" and line[1:-1].isdigit()
