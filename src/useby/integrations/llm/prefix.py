@@ -8,13 +8,18 @@ from useby.context.formats import FORMATS, FormatName
 from useby.context.prefix import model_of, stabilise
 from useby.context.providers import pricing_of
 from useby.context.usage import usd_per_token
+from useby.core.codec import ANY, to_json
 from useby.core.contract import ToolOptions
 from useby.core.errors import ContractError
 from useby.core.fingerprint import Fingerprint
+from useby.core.ledger import Step
+from useby.integrations.llm import formats
 from useby.integrations.llm.calls import Exchange, Observer, Rewrite
 from useby.integrations.llm.formats import Json
+from useby.integrations.llm.judge import judge
 
 LAYER = "provider"
+_READERS = {form.name: form for form in formats.FORMATS if form.name in FORMATS}
 
 
 def stabilising(rewrite: Rewrite | None, options: ToolOptions) -> Rewrite:
@@ -55,3 +60,19 @@ def _watch(doctor: PrefixDoctor, exchange: Exchange) -> None:
     if found := doctor.observe(cast(FormatName, exchange.format), exchange.request, reported, at=engine.clock()):
         counts[f"prefix_breaks:{found.cause}"] += 1
         counts[f"prefix_tokens_lost:{found.cause}"] += found.tokens_lost
+
+
+def observe_step(doctor: PrefixDoctor, step: Step, is_stabilised: bool = False) -> None:
+    """Show the doctor a run's step, if it reached a model. A run holds requests as they were before any rewrite."""
+    format = step.name.rpartition(".")[2]
+    if step.kind != "model" or step.source != "live" or step.role == "input" or format not in _READERS:
+        return
+    if not (step.arguments and step.value):
+        return
+    arguments: Any = to_json(ANY.decode(step.arguments))
+    request, value = arguments.get("request"), to_json(ANY.decode(step.value))
+    if not isinstance(request, dict) or "sha256" in request or not isinstance(value, dict) or value["status"] != 200:
+        return
+    reply, _ = judge(_READERS[format], request, value["body"], request.get("stream") is True)
+    name = cast(FormatName, format)
+    doctor.observe(name, _stabilised(None, name, request) if is_stabilised else request, reply, at=step.as_of)
