@@ -1,0 +1,15 @@
+"""What the sources raise. The messages are written for the model that chose the argument."""
+
+from useby.core.errors import ContractError, Error
+
+
+class Refused(ContractError, PermissionError):
+    """A path, statement or address that the tool will not touch, or content past its limits."""
+
+
+class PageUnavailable(Error):
+    """The site gave no page. `retry_after` is the seconds that it asked to be left alone."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
