@@ -1,0 +1,85 @@
+"""Runs a query, and picks the cheapest way to tell later whether its result still holds."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from useby.core.codec import digest
+from useby.core.errors import ContractError, did_you_mean
+from useby.sources.sql.session import Fingerprint, Rows, Session
+from useby.sources.sql.slices import Opaque, Slice, slices_of
+from useby.sources.sql.statement import Parameters, Statement, names_a_moment, read_statement
+
+Choice = Literal["auto", "always", "never"]
+Check = Literal["slices", "rows"]
+
+# A probe must save a good part of the query's time, and a query quicker than this leaves nothing to save.
+_WORTH_PROBING = 0.002
+_LONGEST_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rows: Rows
+    slices: list[Slice] | None  # None if it may read anything
+    check: Check | None  # None if it must run every time
+    value: str = ""  # what that check gives now
+
+
+class Prober:
+    def __init__(self, changed_at: Mapping[str, str], choice: Choice) -> None:
+        self._changed_at, self._choice = changed_at, choice
+
+    def run(self, session: Session, sql: str, parameters: Parameters, *, is_kept: bool, was: str = "") -> Outcome:
+        """The rows and their probe come from one snapshot: a write between the two could later be undone unseen.
+
+        Rows that hash to `was` are already stored, and need nothing more.
+        """
+        statement = read_statement(sql, session.dialect, bool(parameters))
+        timer = time.perf_counter()
+        rows = session.rows(sql, parameters)
+        seconds = time.perf_counter() - timer
+        if not statement.can_repeat or names_a_moment(parameters):
+            return Outcome(rows, None, None)
+        if (value := digest(repr(rows).encode())) == was:
+            return Outcome(rows, None, "rows", value)
+        slices = self._slices(session, statement, parameters)
+        is_worth_it = self._choice == "always" or (self._choice == "auto" and seconds > _WORTH_PROBING)
+        if slices is not None and is_kept and is_worth_it:
+            limit = None if self._choice == "always" else seconds * _LONGEST_SHARE
+            timer = time.perf_counter()
+            # One that fails or runs out of time leaves the query as its own probe.
+            with suppress(Exception), session.attempt(limit):
+                found = self._fingerprint(session, slices)
+                if found.is_settled and (limit is None or time.perf_counter() - timer < limit):
+                    return Outcome(rows, slices, "slices", found.value)
+        return Outcome(rows, slices, "rows", value)
+
+    def probe(self, session: Session, sql: str, parameters: Parameters) -> str:
+        statement = read_statement(sql, session.dialect, bool(parameters))
+        return self._fingerprint(session, slices_of(session, statement, parameters)).value
+
+    def _slices(self, session: Session, statement: Statement, parameters: Parameters) -> list[Slice] | None:
+        try:
+            slices = slices_of(session, statement, parameters)
+        except (Opaque, RecursionError):
+            return None
+        for relation in (each.relation for each in slices if each.rows):
+            stamp = self._changed_at.get(relation.name)
+            if stamp is not None and stamp.lower() not in map(str.lower, relation.columns):
+                raise ContractError(
+                    f"changed_at names {stamp!r}, which is not a column of {relation.name}. "
+                    + did_you_mean(stamp, relation.columns)
+                )
+        return slices
+
+    def _fingerprint(self, session: Session, slices: list[Slice]) -> Fingerprint:
+        found = [
+            session.fingerprint(each.relation, each.rows, each.parameters, self._changed_at.get(each.relation.name))
+            for each in slices
+            if each.rows is not None
+        ]
+        whole = [session.identity(), [each.relation.definition for each in slices], [each.value for each in found]]
+        return Fingerprint(digest(repr(whole).encode()), all(each.is_settled for each in found))

@@ -1,0 +1,95 @@
+"""One read-only snapshot of a database."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from useby.sources.errors import Refused
+from useby.sources.sql.statement import Dialect, Parameters
+
+Rows = list[tuple[Any, ...]]
+
+MAX_ROWS = 1_000_000
+_BATCH = 5_000
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: str  # in lower case, without its schema
+    reference: str  # as a probe may write it
+    columns: dict[str, str]  # each one's type
+    definition: str  # changes when its shape does
+    view: str | None = None
+    has_rowid: bool = False
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    value: str
+    is_settled: bool = True  # False if a write could still come that would leave it the same
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Session(ABC):
+    dialect: Dialect
+
+    def __init__(self, connection: Any) -> None:
+        self.connection, self.began = connection, time.time()
+
+    def rows(self, sql: str, parameters: Parameters = ()) -> Rows:
+        rows: Rows = []
+        for batch in self._batches(sql, parameters):
+            rows += batch
+            if len(rows) > MAX_ROWS:
+                raise Refused(f"The query gives more than {MAX_ROWS:,} rows. Aggregate them, or add a LIMIT.")
+        return rows
+
+    def _batches(self, sql: str, parameters: Parameters) -> Iterator[Rows]:
+        with closing(self._cursor()) as cursor:
+            self._execute(cursor, sql, parameters)
+            while cursor.description is not None and (batch := cursor.fetchmany(_BATCH)):
+                if type(batch[0]) is not tuple:  # the connection has a row factory
+                    batch = [tuple(row.values() if isinstance(row, Mapping) else row) for row in batch]
+                yield batch
+
+    def _cursor(self) -> Any:
+        return self.connection.cursor()
+
+    def _execute(self, cursor: Any, sql: str, parameters: Parameters) -> None:
+        cursor.execute(sql, *([parameters] if parameters else []))
+
+    @abstractmethod
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads inside it see one state, and writes fail. The connection is left as it was found."""
+
+    @abstractmethod
+    @contextmanager
+    def attempt(self, seconds: float | None) -> Iterator[None]:
+        """A statement inside it fails once it has taken this long, and a failure leaves the snapshot usable."""
+
+    @abstractmethod
+    def identity(self) -> str | None:
+        """Which database this is, and who is reading it. None if no other connection could reach it."""
+
+    @abstractmethod
+    def relation(self, schema: str, name: str) -> Relation | None:
+        """None if there is none that a probe can vouch for."""
+
+    @abstractmethod
+    def has(self, name: str) -> bool:
+        """Whether anything that gives rows goes by this name."""
+
+    @abstractmethod
+    def fingerprint(self, relation: Relation, rows: str, parameters: Parameters, stamp: str | None) -> Fingerprint:
+        """Of `rows`, which is what follows FROM. `stamp` is a column that every write sets."""
+
+    def overrides_any(self, functions: Sequence[str]) -> bool:
+        """Whether the database has a function of its own under one of these built-in names."""
+        return False

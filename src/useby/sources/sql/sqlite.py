@@ -1,0 +1,111 @@
+"""A snapshot of a SQLite database."""
+
+import hashlib
+import os
+import platform
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from useby.sources.errors import Refused
+from useby.sources.sql.session import Fingerprint, Relation, Session, quoted
+from useby.sources.sql.statement import Dialect, Parameters
+
+_VIEW = re.compile(r"""CREATE VIEW\s+(\w+|"\w+")\s*(\([\w\s,"]*\)\s*)?AS\b""", re.IGNORECASE)
+
+
+class SQLiteSession(Session):
+    dialect: Dialect = "sqlite"
+
+    def _cursor(self) -> Any:
+        cursor = self.connection.cursor()
+        if getattr(cursor, "row_factory", None) is not None:
+            cursor.row_factory = None  # a dict would lose one of two columns of the same name
+        return cursor
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        was_read_only = int(self.rows("PRAGMA query_only")[0][0])
+        self.rows("PRAGMA query_only = 1")
+        try:
+            self.rows("SAVEPOINT useby")
+            try:
+                yield
+            finally:
+                if getattr(self.connection, "in_transaction", True):
+                    self.rows("RELEASE useby")
+        except Exception as error:
+            if "readonly database" in str(error):
+                raise Refused("This tool only reads, and the statement writes.") from error
+            raise
+        finally:
+            self.rows(f"PRAGMA query_only = {was_read_only}")
+
+    @contextmanager
+    def attempt(self, seconds: float | None) -> Iterator[None]:
+        if seconds is None or not hasattr(self.connection, "set_progress_handler"):
+            yield
+            return
+        end = time.perf_counter() + seconds
+        self.connection.set_progress_handler(lambda: time.perf_counter() > end, 10_000)
+        try:
+            yield
+        finally:
+            self.connection.set_progress_handler(None, 0)
+
+    def identity(self) -> str | None:
+        files = [(name, file) for _, name, file in self.rows("PRAGMA database_list") if name != "temp"]
+        if not all(file for _, file in files):
+            return None
+        return repr([platform.node(), [(name, os.path.realpath(file)) for name, file in files]])
+
+    def relation(self, schema: str, name: str) -> Relation | None:
+        schemas = [schema] if schema else ["temp", *(row[1] for row in self.rows("PRAGMA database_list"))]
+        for each in schemas:
+            master = f"SELECT type, sql FROM {quoted(each)}.sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
+            parts = self.rows(f"{master} ORDER BY type IN ('table', 'view') DESC, name", [name])
+            if not parts or parts[0][0] not in ("table", "view"):
+                continue
+            kind, sql = parts[0]
+            reference, words = f"{quoted(each)}.{quoted(name)}", sql.upper().split()
+            if kind == "view":  # the names in another file's view mean that file's tables
+                is_plain = each == "main" and not self.rows("SELECT 1 FROM temp.sqlite_master LIMIT 1")
+                query = _VIEW.match(sql)
+                return Relation(name.lower(), reference, {}, sql, sql[query.end() :]) if is_plain and query else None
+            if words[1] == "VIRTUAL":
+                return None
+            listed = self.rows("SELECT name, type FROM pragma_table_xinfo(?, ?)", [name, each])
+            columns = {column.lower(): type_.lower() for column, type_ in listed}
+            has_rowid = "WITHOUT" not in sql.upper() and "_rowid_" not in columns
+            return Relation(name.lower(), reference, columns, repr(parts), has_rowid=has_rowid)
+        return None
+
+    def has(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM pragma_table_xinfo(?)", [name]))
+
+    def fingerprint(self, relation: Relation, rows: str, parameters: Parameters, stamp: str | None) -> Fingerprint:
+        hasher = hashlib.sha256()
+        if stamp is not None and relation.has_rowid:
+            column = quoted(stamp.lower())
+            # As text, a float keeps only 15 digits, and a NULL is left out.
+            exact = f"CASE WHEN typeof({column}) IN ('text', 'integer') THEN {column} ELSE quote({column}) END"
+            [(ids, stamps)] = self.rows(f"SELECT group_concat(_rowid_), group_concat({exact}) FROM {rows}", parameters)
+            hasher.update(f"{ids}|{stamps}".encode())
+            stamps = f"{stamps},"
+            return Fingerprint(hasher.hexdigest(), not any(now in stamps for now in self._spellings_of_now()))
+        for batch in self._batches(f"SELECT {'_rowid_, ' * relation.has_rowid}* FROM {rows}", parameters):
+            hasher.update(repr(batch).encode())
+        return Fingerprint(hasher.hexdigest())
+
+    def _spellings_of_now(self) -> set[str]:
+        """A row stamped with this second, minute or day can be written again and get the same stamp."""
+        spellings = set()
+        for second in range(int(self.began) - 1, int(self.began) + 2):
+            spellings.add(f"{second},")
+            for moment in (datetime.fromtimestamp(second, UTC), datetime.fromtimestamp(second)):
+                forms = ("%F,", "%F %H:%M,", "%FT%H:%M,", "%F %T", "%FT%T")
+                spellings |= {moment.strftime(form) for form in forms}
+        return spellings
