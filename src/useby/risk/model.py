@@ -10,15 +10,18 @@ from msgspec import Struct, field
 
 HISTORY = 48  # looks that a key keeps for `useby train`
 
-_SHAPE = 0.5  # what a key's starting pace is worth, in changes
-_KEY_MEMORY = 12.0  # in changes
+# These four are in changes.
+_SHAPE = 0.5  # what a key's starting pace is worth
+_EVEN = 4.0  # what a correction starts with, as if they had been predicted
+_KEY_MEMORY = 12.0
 _POOL_MEMORY = 300.0
-_RECENT = 0.7  # what each look leaves of the recent ones' weight
-_SURPRISE = 5.0  # the log-likelihood ratio at which the recent looks replace all earlier ones
-_WAITS = 32
-_EULER = 0.5772156649
-_STEPS = 12
-_EVEN = 4.0  # changes that a correction starts with, as if they had been predicted
+_RECENT = 0.7  # what a look leaves of the recent ones' weight, and a change of the trust in the starting pace
+_SURPRISE = 5.0  # the log-likelihood ratio at which a key's recent looks replace all earlier ones
+_WAITS = 32  # that a key's read rate goes by
+_EULER = 0.5772156649  # how far the mean logarithm of an exponential wait falls short
+_LOST = 3  # after so many changed looks in a row, a key may be far faster than it seems
+_RESTLESS = 0.8  # the share of looks that find a change, once a source has turned restless
+_STEPS = 12  # of a correction
 _LIFETIMES = 4.0  # the least that a budget remembers
 _MARGIN = 0.75  # of the budget: the rest absorbs chance
 _WORST_READ = 0.6  # the most changes that a key is expected to have within one lifetime
@@ -47,6 +50,7 @@ class Finding(Struct, frozen=True, gc=False):
     stale: float
     fewest: float  # stale, if there was only one change
     most: float  # ... and if there were as many as the looks allow
+    rate: float  # the key's changes a second
 
 
 class Pace(Struct, array_like=True, gc=False):
@@ -65,7 +69,7 @@ class Pace(Struct, array_like=True, gc=False):
     def add(self, changes: float, exposure: float, rate: float, memory: float, surprise: float) -> None:
         keep = math.exp(-min(max(changes, rate * exposure), 3.0) / memory)
         self.changes, self.exposure = self.changes * keep + changes, self.exposure * keep + exposure
-        self.trust = max(self.trust * (keep * 0.7 if changes else keep), 1e-6)
+        self.trust = max(self.trust * (keep * _RECENT if changes else keep), 1e-6)
         seen = self.recent_changes = self.recent_changes * _RECENT + changes
         self.recent_exposure = self.recent_exposure * _RECENT + exposure
         expected = rate * self.recent_exposure
@@ -79,6 +83,7 @@ class Habit(Struct, array_like=True):
     quiet_since: float  # about when it last changed, or else its first look
     pace: Pace = field(default_factory=Pace)
     changes: int = 0
+    streak: int = _LOST - 1  # the looks in a row that found a change. A first look is enough.
     log_wait: float = 0.0
     waits: int = 0
     # What was expected when its present lifetime was picked.
@@ -108,16 +113,19 @@ class Habit(Struct, array_like=True):
         # A look shows one change where there may have been several.
         changes = _changes_given_one(rate * gap) if look.changed else 0.0
         self.pace.add(changes, gap, rate, _KEY_MEMORY, _SURPRISE)
+        self.streak = self.streak + 1 if look.changed else 0
         if not look.changed:
-            return Finding(hits, ages, 0.0, 0.0, 0.0), 0.0
+            return Finding(hits, ages, 0.0, 0.0, 0.0, rate), 0.0
         self.changes += 1
         self.quiet_since = look.at - gap / (1 + changes)
         span = max(look.served_until - look.since, 0.0)
         likely = self.pace.rate(start) * gap
         # Where nearly every look shows a change, the looks set no upper limit on the pace.
         highest = likely * (1 + 2 * self.spread() ** 0.5) * (1 + likely**2)
+        if self.streak >= _LOST:
+            likely, highest = max(likely, 3.0), max(highest, 30.0)
         stale, fewest, most = (reads * span * _stale_share(each, span / gap) for each in (likely, 0.0, highest))
-        return Finding(hits, ages, stale, fewest, most), changes
+        return Finding(hits, ages, stale, fewest, most, rate), changes
 
 
 class Correction(Struct, array_like=True):
@@ -143,12 +151,11 @@ class Budget(Struct, array_like=True):
     reads: float = 0.0
     read_seconds: float = 0.0  # each read's gap between looks
     stale: float = 0.0
-    expected_stale: float = 0.0
     debt: float = 0.0  # stale reads beyond the aim
     traffic: dict[int, float] = {}  # reads, by the rounded logarithm of their key's reads per change
     worth: float = 0.0  # the stale reads that one call to the source is worth
 
-    def add(self, look: Look, finding: Finding, risk: float, expected_share: float) -> None:
+    def add(self, look: Look, finding: Finding, risk: float) -> None:
         reads, keep = finding.hits + 1, 1 - min(2 * risk, 0.5) / _POOL_MEMORY
         if self.read_seconds:
             keep = max(keep, math.exp(-max(look.at - self.at, 0.0) * self.reads / self.read_seconds / _LIFETIMES))
@@ -157,7 +164,6 @@ class Budget(Struct, array_like=True):
         self.reads = self.reads * keep + reads
         self.read_seconds = self.read_seconds * keep + reads * (look.at - look.since)
         self.stale = self.stale * keep + finding.stale
-        self.expected_stale = self.expected_stale * keep + finding.hits * min(expected_share, 1.0)
         self.traffic = {step: count * keep for step, count in self.traffic.items() if count > self.reads * 1e-5}
         # Little can be saved up: a quiet month must not pay for a wrong day.
         self.debt = max(self.debt + finding.stale - _MARGIN * risk * reads, -0.1 * risk * self.reads)
@@ -165,12 +171,12 @@ class Budget(Struct, array_like=True):
     def aim(self, risk: float) -> float:
         """The share of stale reads to plan for, if the measured share is to come out within `risk`."""
         if not self.looks:
-            return _MARGIN * risk / 2
+            return _MARGIN * risk / 4
         one_change = self.reads / self.looks / 2
         # Until changes have been seen, take the model to be hopeful.
-        bias = (self.stale + 6 * one_change) / (self.expected_stale + 3 * one_change)
+        caution = 1 + 10 * one_change / (self.stale + 3 * one_change)
         owed = self.debt / (0.5 * risk * self.reads + 4 * one_change)
-        return _MARGIN * risk / max(bias, 0.25) / (1 + max(owed, -0.2))
+        return _MARGIN * risk / caution / (1 + max(owed, -0.2))
 
     def price(self, risk: float, reads: float, reads_per_change: float) -> None:
         """Count a key's reads, and take one step towards the worth at which all of them meet the aim."""
@@ -195,6 +201,7 @@ class Pool(Struct, array_like=True):
     by_pace: Correction = field(default_factory=Correction)  # a key that seems unusual may only have been lucky
     by_spell: Correction = field(default_factory=Correction)  # hazards fall or rise with the time since a change
     budget: Budget = field(default_factory=Budget)
+    alarm: float = 0.0  # the log-likelihood ratio that the whole source has turned restless
     refiner: str = ""  # which one it uses, if any
 
     def expect(self, habit: Habit, prior: float, now: float, refiner: Refiner | None = None) -> float:
@@ -210,16 +217,21 @@ class Pool(Struct, array_like=True):
 
     def observe(self, habit: Habit, look: Look, prior: float, risk: float | None) -> Finding:
         gap, pace = look.at - look.since, self.pace.rate(1.0)
+        chance = -math.expm1(-habit.rate * gap)
+        if 0 < chance < _RESTLESS:
+            evidence = _RESTLESS / chance if look.changed else (1 - _RESTLESS) / (1 - chance)
+            self.alarm = min(max(self.alarm + math.log(evidence), 0.0), 3 * _SURPRISE)
+            if self.alarm > 2 * _SURPRISE:  # no key need find that out for itself
+                habit.streak = max(habit.streak, _LOST - 1)
         finding, changes = habit.observe(look, prior * pace)
         self.pace.add(changes, prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
         habit.history = [*habit.history[1 - HISTORY :], (look.since, look.at, look.changed)]
         if habit.plain_rate:
             by_pace, by_spell = self.by_pace.factor(habit.rank), self.by_spell.factor(habit.spell)
-            chance = -math.expm1(-habit.plain_rate * by_pace * by_spell * gap)
             self.by_pace.add(habit.rank, look.changed, chance / by_pace)
             self.by_spell.add(habit.spell, look.changed, chance / by_spell)
         if risk:
-            self.budget.add(look, finding, risk, habit.rate * max(look.served_until - look.since, 0.0) / 2)
+            self.budget.add(look, finding, risk)
             if habit.rate and (reads := habit.read_rate()):
                 self.budget.price(risk, finding.hits + 1, reads / habit.rate)
         return finding
@@ -231,8 +243,12 @@ class Pool(Struct, array_like=True):
             length = 2 * budget.aim(risk) / rate
         else:
             length = _hits_per_call(reads / rate, budget.worth) / reads
-        # Nothing is known of spans longer than the function has been watched.
-        return min(length, _WORST_READ / rate, max(usual / 16, now - self.began))
+        if habit.streak >= _LOST:
+            since, at, _ = habit.history[-1]
+            length = min(length, (at - since) / 8)
+        # Little is known of spans much longer than the function has been watched.
+        warming = max(usual * min(2.5 * risk, 1 / 16), (now - self.began) * (1 + 10 * risk))
+        return min(length, _WORST_READ / rate, warming)
 
 
 def _step(position: float) -> int:

@@ -92,7 +92,9 @@ class LearnedPolicy:
             else:
                 finding = _learn_in_entry(call, old, entry, look, start)
             if look is not None and finding is not None:
-                count_look(call.engine.statistics.tally(function.kind, function.name).counts, look, finding)
+                is_fixed = not function.has_floor_or_risk and not is_derived(entry, call.key)
+                counts = call.engine.statistics.tally(function.kind, function.name).counts
+                count_look(counts, look, finding, is_fixed=is_fixed)
         if function.has_floor_or_risk:
             self._fold_floors(call, entry)
 
@@ -120,7 +122,7 @@ class LearnedPolicy:
             elif look is not None:
                 finding, _ = habit.observe(look, sum(decay.rate for decay in entry.decays.values()) or prior)
                 if contract.risk:
-                    pool.budget.add(look, finding, contract.risk, pool.budget.aim(contract.risk))
+                    pool.budget.add(look, finding, contract.risk)
             if (look is None and pool_blob) or not tries_left or await _save_pool(io, call, pool, pool_blob, now):
                 break
         if is_leaf:

@@ -4,15 +4,21 @@ import math
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
+from useby.core.stats import summarise
+from useby.core.units import DAY
 from useby.risk.model import Finding, Look
 
 _Z = 2.3  # wider than 95%, because the looks at one source are not independent
 
 
-def count_look(counts: MutableMapping[str, float], look: Look, finding: Finding) -> None:
+def count_look(counts: MutableMapping[str, float], look: Look, finding: Finding, *, is_fixed: bool = False) -> None:
+    """`is_fixed` if the contract alone set the lifetime, and not `risk` or an input."""
     counts["looks:made"] += 1
-    counts["looks:seconds"] += look.at - look.since
-    counts["looks:served_seconds"] += max(look.served_until - look.served_from, 0.0)
+    if is_fixed and look.wait is not None:
+        counts["looks:fixed"] += 1
+        counts["looks:fixed_seconds"] += look.served_until - look.since
+        counts["looks:pace"] += finding.rate * DAY
+        counts["looks:root_pace"] += math.sqrt(finding.rate * DAY)
     counts["looks:hits"] += finding.hits
     counts["looks:hits_squared"] += finding.hits**2
     counts["looks:age_seconds"] += finding.ages
@@ -72,10 +78,17 @@ def wilson(some: float, of: float, z: float = 1.96) -> tuple[float, float]:
 
 
 def with_staleness(report: dict[str, Any]) -> dict[str, Any]:
-    """Add "staleness" to each function of a report from `stats.summarise`."""
+    """Give each function of a report from `stats.summarise` its "staleness", in place of the sums behind it."""
     for row in report["functions"].values():
         row["staleness"] = staleness(row)
+    for row in (report["total"], *report["layers"].values(), *report["functions"].values()):
+        row.pop("looks", None)
     return report
+
+
+def staleness_by_function(counters: Mapping[str, float]) -> dict[str, dict[str, Any]]:
+    """From a store's counters, of all time or summed over any hours."""
+    return {name: staleness(row) for name, row in summarise(counters)["functions"].items()}
 
 
 def describe(figure: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from useby.cli.options import AsJson, Url, existing_cache, print_json
 from useby.cli.tables import print_table
 from useby.core.errors import StoreUnavailable
 from useby.core.units import DAY, HOUR, MINUTE
+from useby.risk.staleness import describe
 
 
 def _count(amount: float) -> str:
@@ -58,8 +59,9 @@ def print_report(report: Mapping[str, Any]) -> None:
     else:
         print("No calls have been counted yet.\n")
     for name, row in functions.items():
-        details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, "layer")}
+        details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, "layer", "staleness")}
         print(name if name.endswith(f"({row['layer']})") else f"{name} ({row['layer']})")
+        _print_staleness(row.get("staleness") or {})
         if amounts := {key: value for key, value in details.items() if not isinstance(value, Mapping)}:
             print(f"  {_describe('', amounts)}")
         for group in sorted(details.keys() - amounts.keys()):
@@ -71,6 +73,15 @@ def print_report(report: Mapping[str, Any]) -> None:
             print(f"{_words(section)}: {_describe(section, content)}")
     for line in advice:
         print(f"advice: {line}")
+
+
+def _print_staleness(figure: Mapping[str, Any]) -> None:
+    if figure.get("looks"):
+        print(
+            f"  stale reads, estimated: {describe(figure)}; {figure['changes']:,} of {figure['looks']:,} looks changed"
+        )
+    if figure.get("audited"):
+        print(f"  stale reads, audited: {describe(figure['audited'])}")
 
 
 def _print_rows(title: str, rows: list[tuple[str, Mapping[str, Any]]]) -> None:
