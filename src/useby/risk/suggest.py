@@ -1,0 +1,114 @@
+"""Proposes contract changes from a store's counters, each with the calls and stale reads that it would add or save."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from useby.core.contract import CLASSES
+from useby.core.errors import ContractError
+from useby.core.lifetime import MAX_JITTER
+from useby.core.stats import summarise
+from useby.core.units import DAY, HOUR, MINUTE, short
+from useby.risk.staleness import staleness
+
+FEWEST_LOOKS = 20
+_LONGEST_STEP = 4.0  # the looks say little of much longer lifetimes
+_ROUND_LENGTHS = (
+    *(1, 2, 5, 10, 15, 20, 30, 45),
+    *(count * MINUTE for count in (1, 2, 3, 5, 10, 15, 20, 30, 45)),
+    *(count * HOUR for count in (1, 2, 3, 4, 6, 8, 12, 18)),
+    *(count * DAY for count in (1, 2, 3, 5, 7, 14, 21, 30, 60, 90)),
+)
+
+
+class Suggestion(Struct, frozen=True, kw_only=True):
+    name: str
+    rule: Literal["shorten", "lengthen", "risk", "always changes"]
+    change: dict[str, object]  # options, as useby.toml takes them
+    why: str
+    # Over the period that was counted. Negative amounts are savings.
+    calls: int
+    stale_reads: int
+    usd: float
+
+
+def suggest(counters: Mapping[str, float], budget: float = 0.01) -> list[Suggestion]:
+    """`budget` is the share of each function's reads that may be stale."""
+    if not 0 < budget < 1:
+        raise ContractError(f"The budget must be above 0 and below 1, such as 0.01 for 1%, not {budget!r}.")
+    rows = summarise(counters)["functions"].items()
+    return [each for name, row in rows for each in _Measured(name, row).suggestions(budget)]
+
+
+class _Measured:
+    def __init__(self, name: str, row: Mapping[str, Any]) -> None:
+        self.name, self.looks, self.figure = name, row.get("looks", {}), staleness(row)
+        self.hits, self.calls = row["hits"], row["misses"] + row["renewals"]
+        self.reads = self.hits + self.calls
+        self.usd_a_call = row["usd_spent"] / max(row["misses"], 1)
+
+    def suggestions(self, budget: float) -> Iterator[Suggestion]:
+        looks, figure = self.looks, self.figure
+        if looks.get("fixed", 0) < FEWEST_LOOKS or not self.hits or figure["rate"] is None:
+            return
+        rate, seen = figure["rate"], f"{figure['changes']:,} of its {figure['looks']:,} refetches found a change"
+        stale = round(rate * self.reads)
+        if figure["changes"] >= 0.95 * figure["looks"]:
+            why = f"{seen}. If only a timestamp or an id differs, give it compare= instead."
+            yield self._suggestion("always changes", {"volatility": "real-time"}, why, self.hits, -stale)
+            return
+        lifetime = looks["fixed_seconds"] / looks["fixed"] / (1 - MAX_JITTER / 2)
+        if figure["low"] > budget:
+            fitting = [each for each in _ROUND_LENGTHS if self._share_at(each / lifetime, rate) <= budget]
+            why = f"{seen}, so about {rate:.1%} of its reads were stale."
+            yield self._lifetime("shorten", max(fitting, default=_ROUND_LENGTHS[0]), lifetime, why)
+        elif longer := [
+            each
+            for each in _ROUND_LENGTHS
+            if 1.4 <= each / lifetime <= _LONGEST_STEP * 1.05
+            and self._share_at(each / lifetime, figure["high"]) <= budget
+        ]:
+            why = f"{seen}, so at most {figure['high']:.2%} of its reads were stale."
+            yield self._lifetime("lengthen", max(longer), lifetime, why)
+        # With lifetimes in inverse proportion to the root of each key's pace, the same calls give this many times less.
+        gain = looks["pace"] * looks["fixed"] / looks["root_pace"] ** 2
+        if gain >= 1.5 and figure["changes"] >= FEWEST_LOOKS:
+            factor = min(budget * gain / rate, _LONGEST_STEP) if rate else _LONGEST_STEP
+            why = f"Its keys differ in pace: a lifetime for each gives about {gain:.1f}x fewer stale reads a call."
+            more_stale = min(rate * factor / gain, budget) * self.reads - stale
+            yield self._suggestion("risk", {"risk": budget}, why, self._added_calls(factor), more_stale)
+
+    def _lifetime(self, rule: Literal["shorten", "lengthen"], length: float, now: float, why: str) -> Suggestion:
+        change: dict[str, object] = {"ttl": short(length)}
+        for name, usual in CLASSES.items():
+            if usual.shortest <= length <= usual.longest:
+                change = {"volatility": name} | change
+                break
+        rate = self.figure["rate"]
+        more_stale = (self._share_at(length / now, rate) - rate) * self.reads
+        return self._suggestion(rule, change, why, self._added_calls(length / now), more_stale)
+
+    def _added_calls(self, factor: float) -> float:
+        """Only the calls that followed an expiry depend on the lifetime, and hits per call grow in step with it."""
+        hits_a_call: float = self.hits / self.calls
+        return float(self.looks["fixed"]) * ((hits_a_call + 1) / (hits_a_call * factor + 1) - 1)
+
+    def _share_at(self, factor: float, share: float) -> float:
+        """The stale share at `factor` times the lifetime, if it is `share` now."""
+        of_hits = min(share * self.reads / self.hits, 0.99)
+        # The odds of a stale hit grow about in step with the lifetime.
+        odds = of_hits / (1 - of_hits) * factor
+        return float(odds / (1 + odds) * (self.hits - self._added_calls(factor)) / self.reads)
+
+    def _suggestion(self, rule: Any, change: dict[str, object], why: str, calls: float, stale: float) -> Suggestion:
+        return Suggestion(
+            name=self.name,
+            rule=rule,
+            change=change,
+            why=why,
+            calls=math.ceil(calls),
+            stale_reads=round(stale),
+            usd=calls * self.usd_a_call,
+        )
