@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import msgspec
 from msgspec import Struct
 
-from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest
+from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest, is_plain
 from useby.integrations.llm.formats import FORMATS, MALFORMED, Format, Json
 
 MEMO_BYTES = 8 * 2**20
@@ -82,7 +82,7 @@ def _read(method: str, url: str, headers: Headers, content: bytes) -> Asked:
         request = _decode(content)
         passes_through = form is None or form.uses_server(request)
         request = _for_key(form, request)
-        if content.count(b"[") + content.count(b"{") >= MAX_DEPTH:
+        if not is_plain([[[request]]]):  # it may be nested too deep for a key
             canonical(request, room=MAX_DEPTH)
     except (*MALFORMED, Unencodable):
         request, passes_through = {"sha256": digest(content)} if content else {}, True
