@@ -64,6 +64,7 @@ class Raised(Struct, frozen=True, omit_defaults=True, gc=False):
     classes: tuple[str, ...]  # its own, then its bases
     message: str
     state: bytes = b""  # its arguments and attributes, where they have an encoding
+    members: "tuple[Raised, ...]" = ()  # of an exception group
 
 
 class Step(Snapshot, kw_only=True, omit_defaults=True, gc=False):
@@ -227,6 +228,12 @@ class Ledger(ABC):
     @abstractmethod
     def collect(self, now: float) -> dict[str, int]:
         """Remove a bounded amount of what is past its retention or the cap. Counts "runs", "steps", "snapshots"."""
+
+    def collect_all(self, now: float) -> dict[str, int]:
+        total = self.collect(now)
+        while any((removed := self.collect(now)).values()):
+            total = {name: total[name] + count for name, count in removed.items()}
+        return total
 
     @abstractmethod
     def erase(self, tenant: str, now: float) -> dict[str, int]:

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections import Counter, deque
+import weakref
+from collections import deque
 from contextlib import suppress
 from typing import Any, cast
 
@@ -14,8 +15,10 @@ from useby.core.function import Function
 from useby.core.io import IO
 from useby.core.keeper import log
 from useby.core.ledger import KeptSnapshot, Ledger, Snapshot, label
+from useby.core.registry import Registry
 from useby.core.result import Result
 from useby.core.scope import Lane, current
+from useby.core.slots import Slots
 from useby.ledger import LedgerSetting, ledger_for
 from useby.ledger.capture import MAX_RECORDED_BYTES, entry_fields, scope_fields, walls_hash
 from useby.ledger.journal import Journal
@@ -43,7 +46,9 @@ class Archive:
         self._ledger = ledger = ledger_for(setting, engine.store)
         self._is_named = is_named
         self._keeper, self._clock = engine.keeper, engine.clock
-        self._registry, self._slots = engine.registry, engine.slots
+        # Its functions hold the engine.
+        self._registry: Registry = weakref.proxy(engine.registry)
+        self._slots: Slots = weakref.proxy(engine.slots)
         self._start_over()
         if ledger is not None:
             self._keeper.every(FLUSH_SECONDS, self._do_chores)
@@ -125,7 +130,8 @@ class Archive:
             self._bytes, self._down_until = max(self._bytes - size, 0), None
             if self._has_dropped:  # the next hit on each entry then takes its snapshot again
                 self._has_dropped = False
-                self._slots.clear()
+                with suppress(ReferenceError):
+                    self._slots.clear()
 
     def find(self, cache_id: str) -> KeptSnapshot | None:
         """In any scope."""
@@ -163,10 +169,7 @@ class Archive:
     def collect(self) -> dict[str, int]:
         """Remove all that is past its retention or the size cap."""
         self.flush()
-        total: Counter[str] = Counter()
-        while any((removed := self.ledger.collect(self._clock())).values()):
-            total.update(removed)
-        return {name: total[name] for name in removed}
+        return self.ledger.collect_all(self._clock())
 
     async def act_once(self, io: IO, call: Call) -> Result[Any] | Work:
         if self._ledger is None or not self._is_named:

@@ -5,6 +5,7 @@ from hashlib import sha256
 
 import msgspec
 
+from useby.core.errors import LedgerUnavailable
 from useby.core.ledger import ChainedStep, Ledger, Run, RunKey, Step
 
 PAGE = 1000
@@ -59,7 +60,7 @@ class Checker:
         position, step = self._position, chained.step
         if chained.position != position:
             return f"step {position} was removed or moved: step {chained.position} is in its place"
-        if step == erased(step):
+        if step.kind == "erased" and step == erased(step):
             self._unexplained.add(position)
         elif digest_of(step) != chained.digest:
             return f"step {position} ({step.name or step.kind}) was changed"
@@ -73,6 +74,17 @@ class Checker:
 def erased(step: Step) -> Step:
     """What is left of a step when its tenant is erased."""
     return Step(kind="erased", at=step.at, attempt=step.attempt, opening=step.opening, number=step.number)
+
+
+def intact_steps(ledger: Ledger, run: Run) -> list[Step]:
+    """For a replay or a retry, which must not act on a changed run."""
+    checker, steps = Checker(run), []
+    for chained in all_steps(ledger, run):
+        checker.add(chained)
+        steps.append(chained.step)
+    if fault := checker.fault():
+        raise LedgerUnavailable(f"The run {run.id!r} in the ledger {ledger.where} is damaged: {fault}.")
+    return steps
 
 
 def fault_in(ledger: Ledger, run: Run) -> str | None:

@@ -1,5 +1,6 @@
 """Records an exception, and raises it again."""
 
+import builtins
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -38,13 +39,16 @@ def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:
         message = ""
     # Only this way does an OSError give its file names.
     args = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
+    members: tuple[Raised, ...] = ()
+    if isinstance(error, ExceptionGroup):
+        args, members = (error.message,), tuple(record_exception(each, secrets) for each in error.exceptions)
     attributes = dict(vars(error))
     if isinstance(error, StaleRead):
         attributes["changed"] = [result.cache_id for result in error.changed]
     pairs = [pair for name, value in attributes.items() if (pair := encoded([name, hide(value)]))]
     state = join_items([encoded([hide(arg) for arg in args]) or ANY.encode([message]), join_items(pairs)])
     classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception) and cls is not Exception]
-    return Raised(tuple(map(class_name, classes or [type(error)])), message, state)
+    return Raised(tuple(map(class_name, classes or [type(error)])), message, state, members)
 
 
 def name_of(raised: Raised) -> str:
@@ -57,6 +61,8 @@ def rebuild_exception(raised: Raised) -> Exception:
         args, pairs = LoadedClasses().decode(raised.state)
     except Undecodable:
         args, pairs = [raised.message], []
+    if raised.members:
+        args.append([rebuild_exception(each) for each in raised.members])
     for name in raised.classes:
         if (cls := loaded_class(name, Exception)) is None:
             continue
@@ -78,11 +84,8 @@ def _stand_in(raised: Raised, bases: tuple[type, ...]) -> type:
 
 def _without_its_constructor(cls: Any, args: list[Any], pairs: list[Any]) -> Exception:
     """A constructor may want what was not recorded, such as a response, and recorded bytes must not drive one."""
-    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins" and base.__flags__ & _STATIC)
+    builtin: Any = next(base for base in cls.__mro__ if vars(builtins).get(base.__name__) is base)
     error: Exception = builtin.__new__(cls, *args)
     builtin.__init__(error, *args)
     vars(error).update(pairs)
     return error
-
-
-_STATIC = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE: a stand-in may also say that its module is builtins

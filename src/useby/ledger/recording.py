@@ -20,7 +20,7 @@ from useby.core.scope import Context, current, with_freshness
 from useby.ledger.archive import Archive
 from useby.ledger.block import Block, open_blocks
 from useby.ledger.capture import MAX_RECORDED_BYTES, arguments_of, call_fields, result_fields, scope_fields
-from useby.ledger.chain import all_steps
+from useby.ledger.chain import intact_steps
 from useby.ledger.inputs import inputs_of
 from useby.ledger.journal import Pending
 from useby.ledger.replay import Replay
@@ -41,6 +41,8 @@ class Recording(Block):
         self._mode = "" if retry is None else one_of(retry, get_args(RetryMode), "retry")
         self._retry: Retry | None = None
         self._stands_for: Block | None = None  # a block around it that already has this run
+        self._is_behind = self._is_lost = False
+        self._hole: ContractError | None = None
         self.attempt = 1
 
     def will_keep(self, witness: object) -> bool:
@@ -137,7 +139,7 @@ class Recording(Block):
         return 0 if frame is None or place is None else int(place["number"])
 
     def _queue(self, steps: list[dict[str, Any]]) -> Pending:
-        shared = {"attempt": self.attempt, "opening": self._opening, "retry": self._mode}
+        shared: dict[str, Any] = {"attempt": self.attempt, "opening": self._opening, "retry": self._mode}
         pending = self._archive.journal.add(self._key, [Step(**fields, **shared) for fields in steps])
         self._pending.append(pending)
         return pending
@@ -192,10 +194,9 @@ class Recording(Block):
         self._unfinished: dict[Call, _RecordedWork] = {}
         self._pending: deque[Pending] = deque()
         self._is_behind = self._is_lost = False
-        self._hole: ContractError | None = None
+        self._hole = None
         if is_retry:
-            steps = [chained.step for chained in all_steps(self._ledger, run)]
-            self._retry = Retry(steps, reuses_reads=self._mode == "reuse")
+            self._retry = Retry(intact_steps(self._ledger, run), reuses_reads=self._mode == "reuse")
 
     def _place_in(self, others: tuple[Block, ...]) -> tuple[Block, ...]:
         """Runs come before a replay, so that they record what it gives."""

@@ -15,7 +15,7 @@ from useby.core.result import Result
 from useby.core.scope import Context
 from useby.ledger.block import Block, run_afresh
 from useby.ledger.capture import CallKey, arguments_of
-from useby.ledger.chain import all_steps
+from useby.ledger.chain import intact_steps
 from useby.ledger.compare import brief_call
 from useby.ledger.exceptions import rebuild_exception
 from useby.ledger.restore import Replayed, value_of
@@ -146,6 +146,6 @@ def from_ledger(ledger: Ledger, attempt: int | None) -> Callable[[str, Context],
             raise ReplayMiss(f"The ledger {ledger.where} has no run {id!r}{' for this tenant' * bool(tenant)}.")
         if attempt is not None and attempt not in range(1, run.attempts + 1):
             raise ContractError(f"The run {id!r} has attempts 1 to {run.attempts}, and no attempt {attempt!r}.")
-        return [each.step for each in all_steps(ledger, run) if each.step.attempt == (attempt or run.attempts)]
+        return [step for step in intact_steps(ledger, run) if step.attempt == (attempt or run.attempts)]
 
     return load

@@ -41,11 +41,6 @@ def claim(id: str = "a", owner: str = "one", **fields: Any) -> Action:
     return Action(id=id, key="k", state="running", owner=owner, alive_until=NOW, step=step(0, kind="action", **fields))
 
 
-def collect(ledger: Ledger, now: float) -> None:
-    while any(ledger.collect(now).values()):
-        pass
-
-
 class LedgerContract:
     """Subclass it as `TestSomething`, with a fixture `ledger` that gives an empty one with the default retention."""
 
@@ -67,11 +62,11 @@ class LedgerContract:
         assert [ledger.keep("promised", EXPIRED + 10), ledger.keep("promised", NOW)] == [True, True]
         assert not ledger.keep("other", NOW)
         ledger.put_snapshots([seen("promised")])
-        collect(ledger, EXPIRED - 2)
+        ledger.collect_all(EXPIRED - 2)
         assert ledger.lacks(["promised", "not"]) == set()
-        collect(ledger, EXPIRED)
+        ledger.collect_all(EXPIRED)
         assert [each.snapshot.value for each in ledger.snapshots()] == [LONG]
-        collect(ledger, EXPIRED + 11)
+        ledger.collect_all(EXPIRED + 11)
         assert ledger.snapshots() == []
 
     def test_steps_come_back_in_order_and_in_pages(self, ledger: Ledger) -> None:
@@ -120,16 +115,16 @@ class LedgerContract:
         record(ledger, RUN, step(1), step(2))
         record(ledger, ("", "other"), step(2), step(3))
         assert [ledger.hold(RUN), ledger.hold(("", "gone"))] == [True, False]
-        collect(ledger, EXPIRED)
+        ledger.collect_all(EXPIRED)
         assert [(run.key, fault_in(ledger, run)) for run in ledger.runs()] == [(RUN, None)]
         assert ledger.lacks(["f_1", "f_2", "f_3"]) == {"f_3"}
         ledger.hold(RUN, False)
-        collect(ledger, EXPIRED)
+        ledger.collect_all(EXPIRED)
         assert (ledger.runs(), ledger.snapshots()) == ([], [])
 
     def test_a_run_is_kept_from_its_last_step(self, ledger: Ledger) -> None:
         record(ledger, RUN, step(1), step(2, at=NOW + 10))
-        collect(ledger, EXPIRED)
+        ledger.collect_all(EXPIRED)
         assert (found(ledger, RUN).steps, ledger.lacks(["f_1"])) == (2, set())
 
     def test_one_claim_wins_and_what_is_done_stays(self, ledger: Ledger) -> None:
@@ -143,7 +138,7 @@ class LedgerContract:
         assert not ledger.change_action("a", "other", done)
         assert ledger.change_action("a", won.owner, done)
         assert not ledger.change_action("a", won.owner, None)
-        collect(ledger, EXPIRED)
+        ledger.collect_all(EXPIRED)
         assert (ledger.claim_action(claim()), ledger.actions(), ledger.actions(unsettled=True)) == (done, [done], [])
 
     def test_a_released_key_can_be_claimed_again(self, ledger: Ledger) -> None:
