@@ -1,0 +1,38 @@
+"""List the recorded runs, last started first."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger, run_report
+from useby.cli.options import AsJson, Url, print_json
+from useby.cli.tables import print_table
+from useby.core.ledger import label
+from useby.core.units import iso, seconds
+
+
+def command(
+    tenant: Tenant = None,
+    since: Annotated[str | None, typer.Option(help="Only those started within this time, such as 7d.")] = None,
+    saw: Annotated[str | None, typer.Option(help="Only those that saw this cache_id.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most to list.")] = 50,
+    url: Url = None,
+    ledger: LedgerUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    start = None if since is None else time.time() - seconds(since, "--since")
+    with existing_ledger(url, ledger) as opened:
+        runs = opened.runs(tenant=tenant and label(tenant), saw=saw and label(saw), since=start, limit=limit + 1)
+    if as_json:
+        print_json([run_report(run) for run in runs[:limit]])
+    elif not runs:
+        print("No runs.")
+    else:
+        rows = [
+            [run.id, run.tenant, iso(run.started_at), str(run.steps), str(run.attempts), "held" * run.is_held]
+            for run in runs[:limit]
+        ]
+        print_table(["Run", "Tenant", "Started", "Steps", "Attempts", ""], rows, text_columns=3)
+    if len(runs) > limit:
+        typer.echo(f"There are more than these {limit}: raise --limit.", err=True)

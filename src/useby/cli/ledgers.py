@@ -1,0 +1,114 @@
+"""What the ledger's subcommands share: reaching a ledger, naming a run, and showing records."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from useby.core.codec import ANY, to_json
+from useby.core.errors import ContractError, LedgerUnavailable
+from useby.core.ledger import Ledger, Run, Snapshot, label
+from useby.core.units import iso
+from useby.ledger import BESIDE_THE_STORE, ledger_for, named_ledger, open_ledger
+from useby.ledger.evidence import Summary
+from useby.ledger.sql import SQLLedger
+from useby.stores import open_store
+
+LedgerUrl = Annotated[
+    str | None, typer.Option("--ledger", help="The ledger. Default: $USEBY_LEDGER, else beside the store.")
+]
+Tenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant's.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The id given to cache.run.")]
+Unsigned = Annotated[bool, typer.Option("--unsigned", help="Accept an unsigned file although a key is set.")]
+
+
+def configured_ledger(url: str | None, ledger: str | None) -> Ledger | None:
+    return ledger_for(named_ledger(ledger or BESIDE_THE_STORE), open_store(url))
+
+
+def exists(ledger: Ledger) -> bool:
+    return not isinstance(ledger, SQLLedger) or ledger.connection.exists()
+
+
+@contextmanager
+def existing_ledger(url: str | None, ledger: str | None, *, may_create: bool = False) -> Iterator[Ledger]:
+    """With `may_create`, one that the user named, or whose store is there, need not exist yet."""
+    if (found := configured_ledger(url, ledger)) is None:
+        raise ContractError("This store has no ledger. Name one with --ledger or USEBY_LEDGER.")
+    if found.where == open_ledger("memory://").where:
+        raise ContractError("A memory:// ledger lives inside one process, where a command cannot reach it.")
+    is_named = any((url, ledger, os.environ.get("USEBY_URL"), os.environ.get("USEBY_LEDGER")))
+    if not exists(found) and not (may_create and (is_named or os.path.isdir(os.path.dirname(found.where)))):
+        raise LedgerUnavailable(
+            f"There is no ledger at {found.where}. Run this where the agent runs, or set --url, --ledger, "
+            "USEBY_URL or USEBY_LEDGER."
+        )
+    with closing(found):
+        yield found
+
+
+def find_run(ledger: Ledger, id: str, tenant: str | None) -> Run | None:
+    runs = ledger.runs(id=label(id), tenant=None if tenant is None else label(tenant), limit=6)
+    if len(runs) > 1:
+        tenants = ", ".join(repr(run.tenant) for run in runs)
+        raise ContractError(f"Several tenants have a run {id!r}: {tenants}. Choose one with --tenant.")
+    return runs[0] if runs else None
+
+
+def named_run(ledger: Ledger, id: str, tenant: str | None) -> Run:
+    if (run := find_run(ledger, id, tenant)) is None:
+        raise ContractError(f"The ledger {ledger.where} has no run {id!r}. `useby runs` lists them.")
+    return run
+
+
+def run_report(run: Run) -> dict[str, Any]:
+    times = {"started_at": iso(run.started_at), "updated_at": iso(run.updated_at)}
+    counts = {"steps": run.steps, "attempts": run.attempts, "held": run.is_held, "head": run.head}
+    return {"id": run.id, "tenant": run.tenant or None} | times | counts
+
+
+def decoded(data: bytes) -> Any:
+    return to_json(ANY.decode(data)) if data else None
+
+
+def value_report(record: Snapshot) -> dict[str, Any]:
+    return {
+        "kind": record.kind,
+        "name": record.name,
+        "arguments": decoded(record.arguments),
+        "data": decoded(record.value),
+        "cache_id": record.cache_id or None,
+        "tenant": record.tenant or None,
+        "principal": record.principal or None,
+        "as_of": iso(record.as_of) if record.cache_id else None,
+        "data_window": record.window,
+        "sources": [
+            {"publisher": each.publisher, "url": each.url, "fetched_at": iso(each.fetched_at), "field": each.field}
+            for each in record.sources
+        ],
+        "inputs": [{"name": each.name, "cache_id": each.cache_id, "as_of": iso(each.as_of)} for each in record.inputs],
+    }
+
+
+def amounts(counts: dict[str, Any]) -> str:
+    """Such as "1 run, 12 steps"."""
+    parts = [f"{count:,} {name if count != 1 else singular(name)}" for name, count in counts.items() if count]
+    return ", ".join(parts) or "nothing"
+
+
+def singular(name: str) -> str:
+    return "entry" if name == "entries" else name.removesuffix("s")
+
+
+def contents(summary: Summary) -> str:
+    return amounts({name: getattr(summary, name) for name in ("runs", "steps", "snapshots", "actions")})
+
+
+def signed(summary: Summary) -> str:
+    return {
+        "valid": "Its signature is valid.",
+        "unchecked": "Its signature was not checked: set USEBY_SIGNING_KEY.",
+        "none": "It is not signed, so whoever changed it could also have sealed it again.",
+    }[summary.signature]
