@@ -1,0 +1,36 @@
+"""A test's recording: the calls of one run, as an indented JSON file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from useby.core.ledger import Step
+from useby.ledger.evidence import BadEvidence, check_version, replacing
+from useby.ledger.portable import Malformed, from_document, to_document
+
+FORMAT, VERSION = "useby recording", 1
+_FIRST = ("kind", "name", "arguments", "value", "raised")
+_NOT_REPLAYED = ("decays", "inputs", "tags", "seconds")
+
+
+def save(path: Path, steps: Iterable[Step]) -> None:
+    documents = []
+    # By their start, which varies less from one recording to the next than their end does.
+    for step in sorted(steps, key=lambda step: (step.opening, step.number)):
+        document = to_document(step)
+        kept = [name for name in document if name not in _NOT_REPLAYED or (name == "seconds" and step.interrupted)]
+        documents.append({name: document[name] for name in (*_FIRST, *kept) if name in document})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode({"format": FORMAT, "version": VERSION, "steps": documents})))
+        file.write(b"\n")
+
+
+def load(path: Path) -> list[Step]:
+    data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    check_version(data, FORMAT, VERSION, path)
+    try:
+        return [from_document(document, Step) for document in msgspec.json.decode(data)["steps"]]
+    except (Malformed, LookupError, TypeError, ValueError) as error:
+        raise BadEvidence(f"{path} is damaged: {error}.") from None
