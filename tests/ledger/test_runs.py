@@ -70,7 +70,8 @@ async def test_a_replay_gives_the_same_outputs_and_labels_and_reaches_nothing(ca
     shop.stock, shop.log[:] = 99, []
     async with way.block(cache.replay("r")):
         assert await session() == (recorded, "replay")
-    assert (shop.log, await shop.get("A")) == ([], 99)
+    assert shop.log == []
+    assert await shop.get("A") == 99
 
 
 @both

@@ -56,6 +56,7 @@ def diff(before: Iterable[Step], after: Iterable[Step]) -> Diff:
     extra = [index for queue in added.values() for index in queue]
     kinds = {each[1] for each in found} | ({"calls"} if extra else set())
     first = min(found, key=lambda each: each[0], default=None)
+    difference: Difference | None
     if extra and (first is None or min(extra) <= first[0]):
         difference = Difference("calls", shown_call(new[min(extra)]), "only the second run made this call")
     else:

@@ -212,7 +212,8 @@ def _from_line(line: dict[str, Any]) -> Item:
 
 def _read(path: Path, keys: Sequence[str], may_be_unsigned: bool, summary: Summary) -> Iterator[Item]:
     """The seal is checked after the last item, so trust none of them until then."""
-    hashed, seal = sha256(), {}
+    hashed = sha256()
+    seal: dict[str, str] = {}
 
     def items(file: IO[bytes]) -> Iterator[Item]:
         # Line endings and blank lines are not part of it: mail and git change them.

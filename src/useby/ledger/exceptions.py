@@ -47,7 +47,7 @@ def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:
         attributes["changed"] = [result.cache_id for result in error.changed]
     pairs = [pair for name, value in attributes.items() if (pair := encoded([name, hide(value)]))]
     state = join_items([encoded([hide(arg) for arg in args]) or ANY.encode([message]), join_items(pairs)])
-    classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception) and cls is not Exception]
+    classes: list[type] = [cls for cls in type(error).__mro__ if issubclass(cls, Exception) and cls is not Exception]
     return Raised(tuple(map(class_name, classes or [type(error)])), message, state, members)
 
 

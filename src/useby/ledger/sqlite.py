@@ -51,9 +51,8 @@ class SQLiteConnection(Connection):
         return self.path is None or os.path.exists(self.path)
 
     def transact(self, access: Access, work: Callable[[Session], T]) -> T:
-        return self._run(
-            LAZY_PATIENCE if access in ("glance", "lazy", "tidy") else PATIENCE, self._transact, access, work
-        )
+        patience = LAZY_PATIENCE if access in ("glance", "lazy", "tidy") else PATIENCE
+        return self._run(patience, lambda db: self._transact(db, access, work))
 
     def scrub(self) -> None:
         self._run(PATIENCE, lambda db: db.execute("VACUUM").fetchall())
@@ -62,13 +61,13 @@ class SQLiteConnection(Connection):
     def close(self) -> None:
         self._database.close()
 
-    def _run(self, patience: float, work: Callable[..., T], *args: Any) -> T:
+    def _run(self, patience: float, work: Callable[[apsw.Connection], T]) -> T:
         try:
             # Writes to a file that has been removed or replaced would succeed, and be lost.
             if self._inode is not None and self._inode != self._read_inode():
                 self._inode = None
                 self.close()
-            return self._database.run(patience, work, *args)
+            return self._database.run(patience, work)
         except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError) as error:
             raise LedgerUnavailable(f"The ledger {self.where} is damaged, and was left untouched: {error}") from error
         except (apsw.Error, OSError) as error:
