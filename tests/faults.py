@@ -2,6 +2,7 @@
 
 import sys
 
+import useby.cache  # noqa: F401 (a module first loaded while a length is shortened would keep it)
 from useby.core.store import Store
 
 METHODS = [*sorted(Store.__abstractmethods__), "sweep", "check"]

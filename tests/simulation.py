@@ -93,7 +93,7 @@ class Simulation(Transparent):
     def __init__(self, store, way, seed):
         self.way, self.seed, self.random, self.clock = way, seed, random.Random(seed), FakeClock()
         self.store, self.oracle = Faulty(store), Oracle(self.clock)
-        self.caches = [useby.Cache(self.store, clock=self.clock) for _ in range(2)]
+        self.caches = [useby.Cache(self.store, clock=self.clock, ledger=None) for _ in range(2)]
         self.functions = [self._define(cache) for cache in self.caches]
         self.jobs, self.history, self.keys, self.sources = [], [], [], Counter()
         self.fetches = 0
@@ -339,7 +339,7 @@ class Simulation(Transparent):
         if self.store.failing:
             self._choose("mend")
             self.store.mend()
-            # A keeper that met the outage an instant ago has yet to say so: wait for a whole round of each.
+            # A keeper that met the outage an instant ago has yet to say so. Closing waits for it.
             for cache in self.caches:
                 cache.close()
                 cache.home.keeper.start()

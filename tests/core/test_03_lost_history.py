@@ -11,7 +11,7 @@ import useby
 
 @both
 async def test_a_forgotten_invalidation_brings_nothing_back(make_shop, small_url):
-    shop = make_shop(small_url)
+    shop = make_shop(small_url, ledger=None)
     await shop.ask("A")
     job, gate = await shop.held_at("stock B", shop.stock("B"))
     await shop.sell("A")
@@ -24,7 +24,7 @@ async def test_a_forgotten_invalidation_brings_nothing_back(make_shop, small_url
 
 @both
 async def test_an_answer_whose_input_was_evicted_asks_it_again(make_shop, small_url):
-    shop = make_shop(small_url)
+    shop = make_shop(small_url, ledger=None)
     filler = shop.cache.tool(volatility="static", name="filler")(lambda number: "x" * 10_000)
     await shop.stock("A")
     for number in range(60):

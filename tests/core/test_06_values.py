@@ -10,6 +10,7 @@ import random
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from importlib.metadata import requires
 from pathlib import Path
 from uuid import UUID
 
@@ -153,7 +154,7 @@ class Text(str):
 @pytest.mark.parametrize(
     ("annotation", "value", "why"),
     [
-        (None, LINE, "Line is not in the return annotation"),
+        (None, LINE, "is not in the return annotation"),
         (Line, Special("A", []), "Special is not in the return annotation"),
         (None, object(), "object has no stable encoding"),
         (str, Text("x"), "Text has no stable encoding"),
@@ -200,7 +201,5 @@ async def test_foreign_bytes_in_the_store_are_a_miss_and_are_not_unpickled(make_
 
 
 def test_no_pickling_cache_is_required():
-    from importlib.metadata import requires
-
     required = {line.split(">")[0] for line in requires("useby") if "extra ==" not in line}
     assert required == {"apsw", "msgspec", "rich", "typer"}

@@ -1,6 +1,7 @@
 """Promise 8: context follows the work."""
 
 import asyncio
+import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -114,8 +115,6 @@ def test_a_pools_worker_keeps_nothing_of_the_work_that_started_it(cache, stock):
 
 
 def test_no_other_context_variable_is_carried(cache):
-    import contextvars
-
     mine = contextvars.ContextVar("mine", default="unset")
     mine.set("set")
     with cache.scope(tenant="acme"):

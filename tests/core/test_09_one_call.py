@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from faults import shorten
 from shop import Shop
-from ways import Gate, both, pause, until
+from ways import Async, Gate, both, pause, until
 
 
 @pytest.mark.parametrize("state", ["cold", "expired"])
@@ -37,8 +37,6 @@ async def test_a_leader_that_fails_is_replaced_by_one_waiter(shop, way, waiters,
 
 
 async def test_a_cancelled_waiter_leaves_the_leader_alone(cache, waiters):
-    from ways import Async
-
     shop = Shop(cache, Async())
     leader, gate = await shop.held_at("stock A", shop.stock("A"))
     waiter = asyncio.create_task(shop.stock("A"))

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import weakref
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,7 @@ def test_circular_and_endlessly_shared_arguments_are_refused_and_not_unrolled(ca
 
 
 def test_a_size_limit_holds_and_an_oversized_value_passes_through(small_url):
-    with useby.Cache(small_url) as cache:
+    with useby.Cache(small_url, ledger=None) as cache:
         page = cache.tool(volatility="days-fresh", ttl="7d", name="page", reads="page:{number}")(
             lambda number, size=1000: "x" * size
         )
@@ -74,7 +75,7 @@ def test_a_circular_value_passes_through_uncached(cache):
 @both
 async def test_entries_that_are_never_read_are_reclaimed_and_pointed_out(way, small_url, clock, monkeypatch):
     shorten(monkeypatch.setattr, TICK_SECONDS=0.005, SWEEP_SECONDS=0.01)
-    with useby.Cache(small_url.partition("?")[0], clock=clock) as cache:
+    with useby.Cache(small_url.partition("?")[0], clock=clock, ledger=None) as cache:
         shop = Shop(cache, way)
         for number in range(2000):
             await shop.stock(number)
@@ -93,8 +94,9 @@ def test_statistics_keep_a_bounded_number_of_functions(cache, monkeypatch):
     assert (len(stats["functions"]), stats["total"]["calls"]) == (6, 20)
 
 
-def test_closures_made_per_request_are_let_go(cache, monkeypatch):
-    import weakref
+def test_closures_made_per_request_are_let_go(monkeypatch):
+    monkeypatch.setattr("useby.core.registry.KEPT_ALIVE", 10)
+    cache = useby.Cache("memory://", ledger=None)
 
     class Request:
         pass
@@ -105,7 +107,7 @@ def test_closures_made_per_request_are_let_go(cache, monkeypatch):
     first = Request()
     handle(first)
     first = weakref.ref(first)
-    for _ in range(1100):
+    for _ in range(10):
         handle(Request())
     gc.collect()
     assert first() is None

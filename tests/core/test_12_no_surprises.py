@@ -15,8 +15,8 @@ import useby
 def test_importing_and_defining_write_nothing_start_nothing_and_load_no_extra(tmp_path):
     code = """
 import sys, threading, useby
-print(*sys.modules)
 useby.Cache().tool(volatility="static")(lambda: 1)
+print(*sys.modules)
 assert threading.active_count() == 1
 """
     environment = os.environ | {"HOME": str(tmp_path)}

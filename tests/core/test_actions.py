@@ -1,5 +1,7 @@
 """`requires_fresh`, `transaction`, and what an action's body may rely on."""
 
+from contextlib import suppress
+
 import pytest
 from ways import both
 
@@ -167,8 +169,6 @@ async def test_reads_while_writing_ask_the_source_and_are_not_stored(shop, way, 
 @pytest.mark.parametrize("fails", [False, True])
 @both
 async def test_tags_stay_pending_until_the_transaction_ends(shop, way, write, fails):
-    from contextlib import suppress
-
     outsider = useby.bind(shop.stock.result)
     await shop.stock("A")
     with suppress(LookupError):

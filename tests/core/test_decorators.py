@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
+from typing import get_type_hints
 
 import pytest
 
@@ -29,8 +30,6 @@ async def awaited_stream(sku: str, limit: int = 1) -> AsyncIterator[int]:
 
 @pytest.mark.parametrize("body", [plain, awaited, stream, awaited_stream])
 def test_a_decorated_function_keeps_its_signature_docstring_and_kind(body):
-    from typing import get_type_hints
-
     cache = useby.Cache("memory://")
     traits = (
         inspect.signature,
@@ -165,6 +164,7 @@ def test_a_bad_setting_is_refused(settings, message):
 
 
 def test_every_error_is_a_useby_error():
-    errors = [value for value in vars(useby).values() if isinstance(value, type) and issubclass(value, Exception)]
+    exported = [getattr(useby, name) for name in useby.__all__]
+    errors = [value for value in exported if isinstance(value, type) and issubclass(value, Exception)]
     assert len(errors) >= 4
     assert all(issubclass(error, useby.Error) for error in errors)

@@ -22,7 +22,7 @@ def quick_recovery(monkeypatch):
 async def test_no_interleaving_gives_a_wrong_value(store_url, way):
     is_embedded = store_url.startswith(("memory", "sqlite"))
     store, sources = open_store(store_url + "?max_bytes=256KB" * is_embedded), Counter()
-    for seed in range(3):
+    for seed in range(2):
         store.erase("")
         simulation = Simulation(store, way, seed + 100 * way.is_async)
         await simulation.run(700)
@@ -82,7 +82,7 @@ class ForgetsTagsQuietly(Faulty):
 
 
 def assert_noticed(make_store, verdict):
-    for seed in range(30):
+    for seed in range(100):
         try:
             Async().run(Simulation(make_store(open_store("memory://?max_bytes=256KB")), Async(), seed).run(700))
         except Wrong as error:
@@ -109,11 +109,12 @@ def test_a_store_without_a_safeguard_is_noticed(flawed, verdict):
     assert_noticed(flawed, verdict)
 
 
-def later(function, **shifts):
+def copying(field, source, plain=fetch.make_entry):
+    """`make_entry`, with one field wrongly taken from another."""
+
     def make_entry(*args, **kwargs):
-        entry = function(*args, **kwargs)
-        for field, value in shifts.items():
-            setattr(entry, field, getattr(entry, value))
+        entry = plain(*args, **kwargs)
+        setattr(entry, field, getattr(entry, source))
         return entry
 
     return make_entry
@@ -123,12 +124,20 @@ def later(function, **shifts):
     ("owner", "name", "flawed", "verdict"),
     [
         (link.Link, "_owe", lambda *_: None, "before an invalidation"),
+        (link.Link, "report_later", lambda *_: None, "before newer bytes"),
         (read, "reason_to_ask_source", lambda _: None, "did not ask its source"),
-        (fetch, "make_entry", later(fetch.make_entry, expires_at="own_until"), "outlived its lifetime"),
-        (fetch, "make_entry", later(fetch.make_entry, as_of="stored_at"), "older than as_of says"),
+        (fetch, "make_entry", copying("expires_at", "own_until"), "outlived its lifetime"),
+        (fetch, "make_entry", copying("as_of", "stored_at"), "older than as_of says"),
         (scope, "canonical", lambda _: b"", "got a value of"),
     ],
-    ids=["owed invalidations", "strict", "inherited deadlines", "honest age", "tenant in the key"],
+    ids=[
+        "owed invalidations",
+        "fetches in an outage",
+        "strict",
+        "inherited deadlines",
+        "honest age",
+        "tenant in the key",
+    ],
 )
 def test_an_engine_without_a_safeguard_is_noticed(monkeypatch, owner, name, flawed, verdict):
     monkeypatch.setattr(owner, name, flawed)

@@ -79,9 +79,8 @@ async def test_for_model_is_the_same_for_a_hit_and_a_miss_until_the_age_shows(sh
     assert miss == '{"sku": "é", "sizes": ["a", "b"]}\n[as of 2027-01-04T00:00:00Z]'
     clock.advance(59)
     assert await stock.labelled() == miss
-    for _ in range(2):
-        clock.advance("4h" if clock() % 3600 == 59 else "5m")
-        clock.advance(1)
+    for wait in ("4h", "5m"):
+        clock.advance(wait)
         assert await stock.labelled() == miss[:-1] + ", about 4 hours old]"
 
 
