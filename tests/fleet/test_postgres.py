@@ -72,6 +72,13 @@ def test_an_idempotent_action_runs_once_across_hosts(redis_url, url, tmp_path):
     assert sorted((tmp_path / "charges").read_text().split()) == list("0123456789")
 
 
+def test_a_short_script_writes_its_snapshots_as_it_exits(url, ledger):
+    script = """import sys, useby
+cache = useby.Cache("memory://", ledger=sys.argv[1])
+print(cache.tool(name="seven", volatility="static")(lambda: 7).result().cache_id)"""
+    assert ledger.snapshot(subprocess.check_output([sys.executable, "-c", script, url], text=True).strip())
+
+
 def test_a_run_recorded_on_one_host_replays_on_another(redis_url, url):
     def host(stock):
         cache = useby.Cache(redis_url, ledger=url)

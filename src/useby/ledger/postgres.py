@@ -83,7 +83,9 @@ class _Session:
 class PostgresConnection(Connection):
     """Settings and locks last for one transaction, so it also works behind a pooler such as PgBouncer.
 
-    It keeps its own few connections: psycopg's pool reports a wrong password only as a timeout, and cannot fork.
+    It keeps its idle connections itself, because psycopg_pool connects only in threads of its own. There, a server
+    that is down or refuses the login costs each caller the whole timeout and hides the cause. And Python 3.12 starts
+    no thread at exit, which is when a short script first writes its snapshots.
     """
 
     for_update = "FOR UPDATE"

@@ -3,6 +3,9 @@
 A primary that has been replaced does not know it at once, and goes on answering. So a process believes in a
 primary only for TRUST_SECONDS after most of the sentinels or nodes named it, and a new primary is not used until
 that long has passed. No two are ever in use together.
+
+redis-py's Sentinel and Cluster clients cannot give that: they believe the first node that answers, and keep to the
+primary that it named until a command fails.
 """
 
 import threading

@@ -1,4 +1,7 @@
-"""Reads a Redis URL. No error quotes it, since any part of a mistyped URL may be the password."""
+"""Reads a Redis URL. No error quotes it, since any part of a mistyped URL may be the password.
+
+redis-py's own parser knows no list of hosts, and takes a mistyped database for database 0.
+"""
 
 import os
 import re

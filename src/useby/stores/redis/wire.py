@@ -1,6 +1,7 @@
 """One connection. redis-py opens it and logs in; after that, a command is a write and a hiredis parse.
 
-That halves the cost of a round trip, and lets threads and event loops share one way of connecting.
+Going through redis-py's connection costs about twice the CPU for a round trip, and its client four times. Its asyncio
+client has no way for tasks to share a connection, so `Line` needs the socket in any case.
 """
 
 import socket
