@@ -1,0 +1,125 @@
+"""Hits and misses on Redis beside dogpile.cache, cashews and aiocache, and the memory that an entry takes.
+
+python benchmarks/fleet.py [--quick]
+"""
+
+import argparse
+import asyncio
+import itertools
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import aiocache
+import cashews
+from dogpile.cache import make_region
+from timing import duration, interleave, machine, per_await, per_call, print_table, verdict
+
+import useby
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from servers import HOST, RedisServer
+
+KEYS, TASKS = 500, 64
+PEERS = ["dogpile.cache", "cashews", "aiocache"]
+
+
+def rows(kilobytes):
+    return [{"sku": f"A-{n}", "name": f"Article number {n} " * 3, "price": n * 1.5} for n in range(12 * kilobytes)]
+
+
+def contestants(server, cache, name, value, tags):
+    """Each library's decorator with its defaults. The peers' entries have no tags."""
+
+    def plain(number: int):
+        return value
+
+    async def awaited(number: int):
+        return value
+
+    reads = ["item:{number}", *(f"group:{n}" for n in range(tags - 1))]
+    tool = partial(cache.tool, volatility="hours-fresh", reads=reads, versions={"value": name})
+    region = make_region().configure("dogpile.cache.redis", 3600, {"host": HOST, "port": server.port})
+    (other := cashews.Cache()).setup(server.url)
+    return {
+        "useby": tool(name=name)(plain),
+        "useby, async": tool(name=f"{name}_async")(awaited),
+        "dogpile.cache": region.cache_on_arguments(namespace=name)(plain),
+        "cashews": other(ttl=3600, key=name + ":{number}")(awaited),
+        "aiocache": aiocache.cached(3600, cache=aiocache.Cache.REDIS, port=server.port, namespace=name)(awaited),
+    }
+
+
+def one_at_a_time(loop, function, numbers):
+    arguments = [(number,) for number in numbers()]
+    if asyncio.iscoroutinefunction(function):
+        return loop.run_until_complete(per_await(function, arguments))
+    return per_call(function, arguments)
+
+
+async def together(function, calls):
+    began = time.perf_counter()
+    lanes = [[((task * calls + n) % KEYS,) for n in range(calls)] for task in range(TASKS)]
+    await asyncio.gather(*(per_await(function, lane) for lane in lanes))
+    return (time.perf_counter() - began) / (TASKS * calls)
+
+
+def entry_bytes(server, count):
+    """Less the value itself, for an entry with one tag of the user's; then for one invalidated tag."""
+    server.client.flushall()
+    with useby.Cache(f"{server.url}?timeout=20") as cache:
+        tool = cache.tool(name="get_stock", volatility="hours-fresh", reads="stock:{sku}")(lambda sku: 0)
+        tool("first")
+        used = [server.client.info()["used_memory"]]
+        for number in range(count):
+            tool(f"A-{number}")
+        used.append(server.client.info()["used_memory"])
+        for first in range(0, count, 100):
+            cache.invalidate(*(f"stock:A-{number}" for number in range(first, first + 100)))
+        used.append(server.client.info()["used_memory"])
+    return [(after - before) / count for before, after in itertools.pairwise(used)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    rounds = 3 if parser.parse_args().quick else 21
+    table, fresh = [], itertools.count(KEYS)
+
+    def report(what, times, ours, target):
+        ratio = min(times[peer] for peer in PEERS if peer in times) / times[ours]
+        goal = f"{target}x, {verdict(ratio >= target)}" if target else ""
+        cells = [duration(times[name]) if name in times else "" for name in (ours, *PEERS)]
+        table.append([what, *cells, f"{ratio:.2f}x", goal])
+
+    with RedisServer() as server, useby.Cache(f"{server.url}?timeout=20") as cache, asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        print(f"{machine()}, Redis {server.client.info()['redis_version']} on loopback\n")
+        for kilobytes, tags in [(1, 1), (1, 20), (100, 1)]:
+            functions = contestants(server, cache, f"f{kilobytes}_{tags}", rows(kilobytes), tags)
+            what = f"{kilobytes} KB, {tags} tag{'s' * (tags > 1)}"
+            keys = range(KEYS if kilobytes == 1 else 40)
+
+            def race(numbers, functions=functions):
+                samplers = {name: partial(one_at_a_time, loop, each, numbers) for name, each in functions.items()}
+                return interleave(samplers, rounds)
+
+            times = race(lambda keys=keys: keys)
+            report(f"Hit, {what}", times, "useby", 1)
+            report(f"Async hit, {what}", times, "useby, async", 1)
+            if (kilobytes, tags) == (1, 1):
+                samplers = {
+                    name: lambda each=each: loop.run_until_complete(together(each, 20))
+                    for name, each in functions.items()
+                    if asyncio.iscoroutinefunction(each)
+                }
+                report(f"Hit among {TASKS} tasks, {what}", interleave(samplers, rounds), "useby, async", 2)
+                report(f"Miss, {what}", race(lambda: itertools.islice(fresh, 100)), "useby", None)
+        print_table(["What", "useby", *PEERS, "Beside the fastest", "Target"], table)
+        entry, tag = entry_bytes(server, 1_000 * rounds)
+        print(f"An entry takes {entry:.0f} bytes beside its value, and an invalidated tag {tag:.0f}.")
+
+
+if __name__ == "__main__":
+    main()

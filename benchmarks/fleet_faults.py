@@ -1,0 +1,236 @@
+"""Eight processes read and write while Redis is killed, frozen, flushed, filled, restored and failed over.
+
+python benchmarks/fleet_faults.py [--reads N] [--only LIBRARY]
+
+The faults repeat until useby has made N reads, a million by default; `--reads 1` is one round. Each peer then gets as
+many rounds. Every library keeps its default timeouts, and finds the primary through Sentinel.
+"""
+
+import argparse
+import asyncio
+import logging
+import multiprocessing
+import os
+import random
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+import redis.asyncio
+from timing import machine, print_table
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from servers import HOST, Sentinels, wait_until
+
+PROCESSES, KEYS, WRITE_SHARE = 8, 400, 0.02
+SOURCE_SECONDS, SLOW_SECONDS, FAULT_SECONDS = 0.0002, 0.25, 1.5
+COLUMNS = ["Reads", "Hits", "Invalidations", "Stale reads", "Raised", "Over 250 ms", "Without CPU waits"]
+READS, HITS, ACKNOWLEDGED, STALE, RAISED, SLOW, HELD, LONGEST = range(8)
+
+
+def with_useby(url, sentinels, source, is_async):
+    import useby
+
+    cache = useby.Cache(url)
+
+    async def awaited(key: int):
+        return source(key)
+
+    tool = cache.tool(name="read", volatility="hours-fresh", reads="key:{key}", versions={"source": 1})
+    invalidate = cache.ainvalidate if is_async else cache.invalidate
+    return tool(awaited if is_async else source), lambda key: invalidate(f"key:{key}")
+
+
+def with_dogpile(url, sentinels, source, is_async):
+    from dogpile.cache import make_region
+
+    arguments = {"sentinels": sentinels, "service_name": "main", "distributed_lock": False}
+    read = make_region().configure("dogpile.cache.redis_sentinel", 3600, arguments).cache_on_arguments()(source)
+    return read, read.invalidate
+
+
+def with_cashews(url, sentinels, source, is_async):
+    import cashews
+    from cashews.backends.redis.client import SafeRedis
+
+    cache = cashews.Cache()
+    backend = cache.setup(f"redis://{HOST}:{sentinels[0][1]}")
+
+    async def init():  # it has no Sentinel support of its own
+        backend._client = client
+        backend._Redis__is_init = True
+
+    client = redis.asyncio.Sentinel(sentinels).master_for("main", redis_class=SafeRedis, socket_timeout=1)
+    backend.init = init
+
+    @cache(ttl=3600, key="key:{key}")
+    async def read(key):
+        return source(key)
+
+    async def invalidate(key):
+        if await client.unlink(f"key:{key}") is None:  # its own delete hides a failure, which would count against it
+            raise ConnectionError
+
+    return read, invalidate
+
+
+def with_aiocache(url, sentinels, source, is_async):
+    import aiocache
+
+    @aiocache.cached(3600, cache=aiocache.Cache.REDIS, key_builder=lambda _, key: f"key:{key}")
+    async def read(key):
+        return source(key)
+
+    read.cache.client = redis.asyncio.Sentinel(sentinels).master_for("main")  # it has no Sentinel support of its own
+    return read, lambda key: read.cache.delete(f"key:{key}")
+
+
+LIBRARIES = {"useby": with_useby, "dogpile.cache": with_dogpile, "cashews": with_cashews, "aiocache": with_aiocache}
+
+
+def cpu_waits():
+    """A clock of the time that this thread has spent ready to run, but without a core. Only Linux keeps one."""
+    if sys.platform != "linux":
+        return lambda: 0.0
+    file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    return lambda: int(os.pread(file, 80, 0).split()[1]) / 1e9
+
+
+async def work(library, url, sentinels, number, versions, acknowledged, counts, ready, is_over):
+    fetched = []
+
+    def source(key: int):
+        version = versions[key] + 1
+        fetched.append(key)
+        time.sleep(SOURCE_SECONDS)
+        return version
+
+    async def done(outcome):
+        return await outcome if asyncio.iscoroutine(outcome) else outcome
+
+    read, invalidate = LIBRARIES[library](url, sentinels, source, number % 2)
+    chance, waited = random.Random(number), cpu_waits()
+    await done(read(0))
+    ready.wait()
+    while not is_over.value:
+        key = chance.randrange(KEYS)
+        if chance.random() < WRITE_SHARE:
+            key += number - key % PROCESSES  # each key has one writer
+            versions[key] += 1
+            with suppress(Exception):
+                await done(invalidate(key))
+                acknowledged[key] = versions[key] + 1
+                counts[ACKNOWLEDGED] += 1
+        fetched.clear()
+        least, waited_before, began = acknowledged[key], waited(), time.perf_counter()
+        try:
+            version = await done(read(key))
+        except Exception:
+            counts[RAISED] += 1
+            time.sleep(SOURCE_SECONDS)
+        else:
+            counts[STALE] += version < least
+            counts[HITS] += not fetched
+        took = time.perf_counter() - began
+        counts[READS] += 1
+        if took > SLOW_SECONDS:
+            counts[SLOW] += 1
+            counts[HELD] += took - (waited() - waited_before) > SLOW_SECONDS
+        counts[LONGEST] = max(counts[LONGEST], took)
+
+
+def worker(*args):
+    logging.disable()
+    asyncio.run(work(*args))
+
+
+def kill(deployment, primary):
+    primary.kill()
+    (primary.directory / "dump.rdb").unlink(missing_ok=True)
+    time.sleep(FAULT_SECONDS)
+    primary.start()
+
+
+def freeze(deployment, primary):
+    primary.freeze()
+    time.sleep(FAULT_SECONDS)
+    primary.thaw()
+
+
+def flush(deployment, primary):
+    primary.client.flushall()
+
+
+def fill(deployment, primary):
+    """First with eviction, then without."""
+    for policy, room in (("allkeys-lru", 2**20), ("noeviction", -(2**18))):
+        primary.client.config_set("maxmemory-policy", policy, "maxmemory", primary.client.info()["used_memory"] + room)
+        with suppress(redis.OutOfMemoryError):
+            for _ in range(400):
+                primary.client.set(os.urandom(8), bytes(20_000), ex=2)
+        time.sleep(FAULT_SECONDS / 2)
+    primary.client.config_set("maxmemory", 0)
+
+
+def restore(deployment, primary):
+    wait_until(lambda: not primary.client.info()["rdb_bgsave_in_progress"])
+    primary.client.save()
+    time.sleep(FAULT_SECONDS)
+    primary.kill()
+    primary.start()
+
+
+def fail_over(deployment, primary):
+    deployment.fail_over()
+    wait_until(primary.is_in_step)
+
+
+def run(library, is_enough):
+    spawn = multiprocessing.get_context("spawn")
+    versions, acknowledged, is_over = spawn.RawArray("q", KEYS), spawn.RawArray("q", KEYS), spawn.RawValue("b")
+    counts, ready = [spawn.RawArray("d", LONGEST + 1) for _ in range(PROCESSES)], spawn.Barrier(PROCESSES + 1)
+    with Sentinels(down_after_ms=60_000) as deployment:
+        sentinels = [(HOST, each.port) for each in deployment.sentinels]
+        shared = (library, deployment.url, sentinels)
+        workers = [
+            spawn.Process(target=worker, args=(*shared, n, versions, acknowledged, counts[n], ready, is_over))
+            for n in range(PROCESSES)
+        ]
+        try:
+            for each in workers:
+                each.start()
+            ready.wait(120)
+            rounds = 0
+            while not rounds or not is_enough(rounds, sum(each[READS] for each in counts)):
+                for fault in (kill, freeze, flush, fill, restore, fail_over):
+                    time.sleep(2 * FAULT_SECONDS)
+                    fault(deployment, deployment.primary())
+                    sums = [int(sum(each[column] for each in counts)) for column in range(LONGEST)]
+                    print(f"{library}, after {fault.__name__}: {sums}", file=sys.stderr)
+                rounds += 1
+            assert all(each.is_alive() for each in workers), "a worker died"
+        finally:
+            is_over.value = True
+            for each in workers:
+                each.join(10)
+                each.kill()
+    sums = [f"{sum(each[column] for each in counts):,.0f}" for column in range(LONGEST)]
+    return rounds, [library, *sums, f"{max(each[LONGEST] for each in counts) * 1000:,.0f} ms"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reads", type=int, default=1_000_000)
+    parser.add_argument("--only", choices=LIBRARIES)
+    options = parser.parse_args()
+    first, *peers = [options.only] if options.only else LIBRARIES
+    rounds, row = run(first, lambda _, reads: reads >= options.reads)
+    rows = [row, *(run(peer, lambda done, _: done >= rounds)[1] for peer in peers)]
+    print(f"{machine()}; {rounds} rounds of faults\n")
+    print_table(["Library", *COLUMNS, "Longest read"], rows)
+
+
+if __name__ == "__main__":
+    main()
