@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -61,6 +61,8 @@ class Search(Protocol):
 
 
 class Finder(Protocol):
+    view: Callable[[Any], Any] | None  # an adapter's: the part of a stored value that is the answer
+
     def search(self, call: "Call") -> Search | None:
         """None if the call has no question. It runs before the body can change the arguments, and does not block."""
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from useby.core.scope import current
 from useby.integrations.llm.aliases import model_tag, note_model
 from useby.integrations.llm.formats import EMBEDDINGS, FORMATS, Json, Reply, Usage
 from useby.integrations.llm.judge import judge, price, usage_of
+from useby.integrations.llm.question import split, text_of
 from useby.integrations.llm.requests import Asked, Requests
 
 if TYPE_CHECKING:
@@ -54,6 +56,10 @@ def _request(endpoint: str, headers: dict[str, str], request: Json) -> Any:
     """Stands for the request in its key. What is sent differs from call to call."""
 
 
+def _question(endpoint: str, headers: dict[str, str], request: Json, question: str | None = None) -> Any:
+    """As `_request`, with the question of a first user turn set apart."""
+
+
 class ModelCalls:
     def __init__(
         self, cache: "Cache", options: Mapping[str, Any], rewrite: Rewrite | None, observers: Sequence[Observer]
@@ -63,7 +69,7 @@ class ModelCalls:
                 raise missing_extra("llm", ImportError(name=package))
         if "volatility" not in options:
             raise ContractError('wrap needs a volatility, such as volatility="hours-fresh".')
-        if unusable := {"key", "ignore"} & options.keys():
+        if unusable := {"key", "ignore", "question"} & options.keys():
             raise ContractError(f"wrap does not take {min(unusable)}=: the whole request is the key.")
         self.requests = Requests()
         self._cache, self._options = cache, dict(options)
@@ -77,7 +83,9 @@ class ModelCalls:
             self._options["versions"] = {**self._options.get("versions", {}), **versions}
 
     def _define(self, kind: Kind, name: str, options: Mapping[str, Any]) -> Function:
-        return define(self._cache.home, {}, kind, _request, {"name": name, **options}, can_be_asked_again=False)
+        body, question = (_question, "question") if options.get("semantic") else (_request, None)
+        options = {"name": name, "question": question, **options}
+        return define(self._cache.home, {}, kind, body, options, can_be_asked_again=False)
 
     def _function(self, asked: Asked) -> Function:
         name = asked.form.name if asked.form else "api-read" if asked.endpoint.startswith("GET ") else "api-write"
@@ -90,12 +98,16 @@ class ModelCalls:
                 )
             else:
                 function = self._define("model", label, live if asked.passes_through else self._options)
+                if function.finder is not None:
+                    function.finder.view = partial(text_of, asked.form)
             self._functions[name, asked.passes_through] = function
         return function
 
     def call(self, asked: Asked, part: Json | None = None) -> Call:
         """The call for a request, or for one part of it."""
-        call = Call(self._function(asked), current.get(), (asked.endpoint, asked.headers, part or asked.request), {})
+        function, request = self._function(asked), part or asked.request
+        request_parts = split(asked.form, request) if function.finder and asked.form else (request,)
+        call = Call(function, current.get(), (asked.endpoint, asked.headers, *request_parts), {})
         if part is None and not asked.passes_through:
             call.alias = asked.alias
         return call
