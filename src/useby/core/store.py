@@ -20,6 +20,7 @@ HOLD_SECONDS = 10.0
 DEFAULT_MAX_BYTES = 2**30
 COUNTS_KEPT_HOURS = 31 * 24
 ALL_TIME = -1
+EVERY_HOUR = range(2**31)
 
 Outcome = Literal["stored", "invalidated", "superseded", "too large", "released"]
 
@@ -137,8 +138,8 @@ class Store(ABC):
         """Add to named counters, both for `hour` (since the epoch) and for ALL_TIME."""
 
     @abstractmethod
-    def counts(self, hourly: bool) -> dict[int, dict[str, float]]:
-        """The counters by hour for the last COUNTS_KEPT_HOURS, or those under ALL_TIME."""
+    def counts(self, hourly: bool, hours: range = EVERY_HOUR) -> dict[int, dict[str, float]]:
+        """The counters by hour, for those of `hours` in the last COUNTS_KEPT_HOURS; or those under ALL_TIME."""
 
     @abstractmethod
     def usage(self) -> dict[str, int]:

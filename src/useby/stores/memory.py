@@ -17,6 +17,7 @@ from useby.core.store import (
     ALL_TIME,
     COUNTS_KEPT_HOURS,
     DEFAULT_MAX_BYTES,
+    EVERY_HOUR,
     Claim,
     Found,
     Outcome,
@@ -195,9 +196,10 @@ class MemoryStore(Store):
             for old in [period for period in self._counts if ALL_TIME < period <= hour - COUNTS_KEPT_HOURS]:
                 del self._counts[old]
 
-    def counts(self, hourly: bool) -> dict[int, dict[str, float]]:
+    def counts(self, hourly: bool, hours: range = EVERY_HOUR) -> dict[int, dict[str, float]]:
+        wanted = hours if hourly else (ALL_TIME,)
         with self._lock:
-            return {hour: dict(sums) for hour, sums in self._counts.items() if (hour != ALL_TIME) == hourly}
+            return {hour: dict(sums) for hour, sums in self._counts.items() if hour in wanted}
 
     def usage(self) -> dict[str, int]:
         with self._lock:

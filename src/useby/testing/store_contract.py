@@ -439,6 +439,8 @@ class StoreContract:
         store.erase("")
         assert store.counts(False) == {ALL_TIME: {"tool\tf\thits": 7, "tool\tf\tusd": 0.25}}
         assert store.counts(True) == {hour - 1: {"tool\tf\thits": 2, "tool\tf\tusd": 0.25}, hour: {"tool\tf\thits": 5}}
+        assert list(store.counts(True, range(hour - 5, hour))) == [hour - 1]
+        assert list(store.counts(True, range(hour, hour + 1))) == [hour]
 
     def test_old_hours_are_dropped_but_stay_in_the_total(self, store: Store) -> None:
         hour = int(time.time() // 3600)

@@ -16,7 +16,7 @@ import msgspec
 from redis import ResponseError
 
 from useby.core.io import AWAITING, BLOCKING, IO, complete
-from useby.core.store import ALL_TIME, COUNTS_KEPT_HOURS, Claim, Found, Outcome, Record, Store
+from useby.core.store import ALL_TIME, COUNTS_KEPT_HOURS, EVERY_HOUR, Claim, Found, Outcome, Record, Store
 from useby.stores.redis import scripts
 from useby.stores.redis.client import Client
 from useby.stores.redis.scripts import Script
@@ -218,8 +218,9 @@ class RedisStore(Store):
         await self._run(io, scripts.COUNT, hour, COUNTS_KEPT_HOURS, ALL_TIME, *words, tags=len(amounts))
 
     @_operation
-    async def counts(self, io: IO, hourly: bool) -> dict[int, dict[str, float]]:
-        periods = await self.client.ask(io, ("ZRANGE", f"{self.prefix}hours", 0, -1)) if hourly else [ALL_TIME]
+    async def counts(self, io: IO, hourly: bool, hours: range = EVERY_HOUR) -> dict[int, dict[str, float]]:
+        listing = ("ZRANGE", f"{self.prefix}hours", hours.start, hours.stop - 1, "BYSCORE")
+        periods = await self.client.ask(io, listing) if hourly else [ALL_TIME]
         found = {}
         for period in map(int, periods):
             if row := await self.client.ask(io, ("HGETALL", f"{self.prefix}counts:{period}")):

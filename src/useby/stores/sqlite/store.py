@@ -16,6 +16,7 @@ from useby.core.store import (
     ALL_TIME,
     COUNTS_KEPT_HOURS,
     DEFAULT_MAX_BYTES,
+    EVERY_HOUR,
     Claim,
     Found,
     Outcome,
@@ -286,11 +287,10 @@ class SQLiteStore(Store):
 
         self._run(WRITE_PATIENCE, add)
 
-    def counts(self, hourly: bool) -> dict[int, dict[str, float]]:
+    def counts(self, hourly: bool, hours: range = EVERY_HOUR) -> dict[int, dict[str, float]]:
         by_hour: defaultdict[int, dict[str, float]] = defaultdict(dict)
-        for hour, counter, amount in self._read(
-            f"SELECT * FROM counts WHERE hour {'>' if hourly else '='} ?", (ALL_TIME,)
-        ):
+        bounds = (hours.start, hours.stop - 1) if hourly else (ALL_TIME, ALL_TIME)
+        for hour, counter, amount in self._read("SELECT * FROM counts WHERE hour BETWEEN ? AND ?", bounds):
             by_hour[hour][counter] = amount
         return dict(by_hour)
 
