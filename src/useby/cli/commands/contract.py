@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from useby.cli.options import AsJson, print_json
-from useby.cli.review.application import Module, load
+from useby.cli.review.application import Application, Module, load
 from useby.cli.review.clauses import Clause, clauses_of
 from useby.core.units import short
 
@@ -12,16 +12,20 @@ _Row = dict[str, Any]
 
 
 def command(module: Module, as_json: AsJson = False) -> None:
-    clauses = clauses_of(load(module))
-    report = {
-        "tools": [_reader(clause, clauses) for clause in clauses if clause.contract.kind in ("tool", "model")],
-        "answers": [_reader(clause, clauses) for clause in clauses if clause.contract.kind == "answer"],
-        "actions": [_action(clause, clauses) for clause in clauses if clause.contract.kind == "action"],
-    }
+    report = contract_report(load(module))
     if as_json:
         print_json(report)
     else:
         print("\n\n".join(_markdown(report)))
+
+
+def contract_report(application: Application) -> dict[str, list[_Row]]:
+    clauses = clauses_of(application)
+    return {
+        "tools": [_reader(clause, clauses) for clause in clauses if clause.contract.kind in ("tool", "model")],
+        "answers": [_reader(clause, clauses) for clause in clauses if clause.contract.kind == "answer"],
+        "actions": [_action(clause, clauses) for clause in clauses if clause.contract.kind == "action"],
+    }
 
 
 def _reader(clause: Clause, clauses: list[Clause]) -> _Row:
