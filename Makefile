@@ -29,6 +29,7 @@ lint: install
 servers:
 	scripts/install-server redis
 	scripts/install-server postgres
+	scripts/install-server chromium
 
 test: lint servers
 	$(BIN)/pytest --quiet --numprocesses 2

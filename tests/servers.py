@@ -39,7 +39,7 @@ def wait_until(is_done, seconds=60):
     return outcome
 
 
-def _environment(binary):
+def environment_for(binary):
     """Unpacked Debian packages keep their libraries beside them."""
     roots = [parent for parent in binary.parents if parent.name == "debian"]
     libraries = [str(path) for root in roots for path in root.glob("usr/lib/*-linux-gnu")]
@@ -56,7 +56,7 @@ class _Server:
     def _launch(self, command, **options):
         with open(self.directory / "log", "ab") as log:
             self.process = subprocess.Popen(
-                command, cwd=self.directory, env=_environment(command[0]), stdout=log, stderr=log, **options
+                command, cwd=self.directory, env=environment_for(command[0]), stdout=log, stderr=log, **options
             )
         wait_until(lambda: self.process.poll() is not None or self._answers())
         assert self.process.poll() is None, (self.directory / "log").read_text()
@@ -199,7 +199,7 @@ class PostgresServer(_Server):
                 self._give_up_root()
             initdb = self._bin / "initdb"
             command = [initdb, "-D", "data", "-U", "useby", "-A", "trust", "-E", "UTF8", "--no-sync"]
-            options = {"cwd": self.directory, "env": _environment(initdb), "stdout": subprocess.DEVNULL}
+            options = {"cwd": self.directory, "env": environment_for(initdb), "stdout": subprocess.DEVNULL}
             subprocess.run(command, check=True, **options, **self._user)
         settings = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories=", "fsync=off", "jit=off"]
         self._launch([self._bin / "postgres", "-D", "data", *(f"--{each}" for each in settings)], **self._user)
