@@ -107,7 +107,8 @@ class RedisServer(_Server):
         self.process.send_signal(signal.SIGCONT)
 
     def is_in_step(self):
-        return self.client.info("replication").get("master_link_status") == "up"
+        with suppress(redis.ConnectionError):  # a sentinel that demotes a server closes its connections
+            return self.client.info("replication").get("master_link_status") == "up"
 
     def _answers(self):
         with suppress(redis.ConnectionError):
