@@ -1,4 +1,4 @@
-"""Hits and misses on Redis beside dogpile.cache, cashews and aiocache, and the memory that an entry takes.
+"""Hits and misses on Redis beside dogpile.cache, cashews and aiocache.
 
 python benchmarks/fleet.py [--quick]
 """
@@ -65,26 +65,10 @@ async def together(function, calls):
     return (time.perf_counter() - began) / (TASKS * calls)
 
 
-def entry_bytes(server, count):
-    """Less the value itself, for an entry with one tag of the user's; then for one invalidated tag."""
-    server.client.flushall()
-    with useby.Cache(f"{server.url}?timeout=20") as cache:
-        tool = cache.tool(name="get_stock", volatility="hours-fresh", reads="stock:{sku}")(lambda sku: 0)
-        tool("first")
-        used = [server.client.info()["used_memory"]]
-        for number in range(count):
-            tool(f"A-{number}")
-        used.append(server.client.info()["used_memory"])
-        for first in range(0, count, 100):
-            cache.invalidate(*(f"stock:A-{number}" for number in range(first, first + 100)))
-        used.append(server.client.info()["used_memory"])
-    return [(after - before) / count for before, after in itertools.pairwise(used)]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    rounds = 3 if parser.parse_args().quick else 21
+    rounds = 3 if parser.parse_args().quick else 15
     table, fresh = [], itertools.count(KEYS)
 
     def report(what, times, ours, target):
@@ -108,6 +92,9 @@ def main():
             times = race(lambda keys=keys: keys)
             report(f"Hit, {what}", times, "useby", 1)
             report(f"Async hit, {what}", times, "useby, async", 1)
+            if tags == 1:
+                times = race(lambda keys=keys: cache.engine.slots.clear() or keys)
+                report(f"A process's first hit, {what}", times, "useby", 1)
             if (kilobytes, tags) == (1, 1):
                 samplers = {
                     name: lambda each=each: loop.run_until_complete(together(each, 20))
@@ -117,8 +104,6 @@ def main():
                 report(f"Hit among {TASKS} tasks, {what}", interleave(samplers, rounds), "useby, async", 2)
                 report(f"Miss, {what}", race(lambda: itertools.islice(fresh, 100)), "useby", None)
         print_table(["What", "useby", *PEERS, "Beside the fastest", "Target"], table)
-        entry, tag = entry_bytes(server, 1_000 * rounds)
-        print(f"An entry takes {entry:.0f} bytes beside its value, and an invalidated tag {tag:.0f}.")
 
 
 if __name__ == "__main__":

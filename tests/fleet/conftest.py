@@ -1,8 +1,19 @@
 import pytest
+import trustme
 from faults import shorten
 from hosts import Host
+from servers import HOST
 
 import useby.core.keeper  # noqa: F401  (loaded, so that its tick can be shortened)
+
+
+@pytest.fixture
+def certificates(tmp_path):
+    """An authority's file, a certificate and key for both ends, and the lines of redis.conf that name them."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "both.pem")
+    return ca, pem, [f"tls-cert-file {pem}", f"tls-key-file {pem}", f"tls-ca-cert-file {ca}"]
 
 
 @pytest.fixture(params=[False, True], ids=["sync", "async"])
