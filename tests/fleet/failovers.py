@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 from redis.crc import key_slot
-from servers import HOST, Cluster, Sentinels, wait_until
+from servers import HOST, Cluster, RedisServer, Sentinels, free_port, wait_until
 
 import useby
 
@@ -77,6 +77,26 @@ def test_a_cluster_replaces_the_node_that_holds_the_history(host, fault):
         assert reader.warm() == {1}
 
 
+def test_a_sentinel_and_its_primary_each_take_tls_and_their_own_password(host, certificates):
+    (ca, pem, settings), primary, sentinel = certificates, free_port(), free_port()
+    watching = [f"sentinel monitor main {HOST} {primary} 1", "sentinel auth-pass main one", "tls-replication yes"]
+    with (
+        RedisServer(f"tls-port {primary}", *settings, password="one"),
+        RedisServer(f"tls-port {sentinel}", *settings, *watching, password="two", is_sentinel=True),
+    ):
+        url = f"rediss+sentinel://:one@{HOST}:{sentinel}/main/2?ssl_ca_certs={ca}&ssl_certfile={pem}&timeout=20"
+        assert host(f"{url}&sentinel_password=two").warm() == {0}
+
+
+def test_a_cluster_takes_tls_and_a_password(host, certificates):
+    (ca, pem, settings), port = certificates, free_port()
+    settings += ["cluster-enabled yes", f"cluster-port {free_port()}", "tls-cluster yes"]
+    with RedisServer(f"tls-port {port}", *settings, password="one") as node:
+        Cluster.ask(node, "ADDSLOTSRANGE", 0, 16383)
+        url = f"rediss+cluster://:one@{HOST}:{port}?ssl_ca_certs={ca}&ssl_certfile={pem}&timeout=20"
+        assert host(url).warm() == {0}
+
+
 def test_a_cluster_spreads_values_and_clear_finds_them_all(host):
     with Cluster() as cluster:
         one = host(cluster.url)
@@ -99,7 +119,8 @@ def test_a_value_is_followed_while_its_slot_moves(host):
         cluster.ask(target, "SETSLOT", slot, "IMPORTING", cluster.ask(source, "MYID"))
         cluster.ask(source, "SETSLOT", slot, "MIGRATING", cluster.ask(target, "MYID"))
         source.client.migrate(HOST, target.port, name, 0, 5000)
-        assert one.read().source == "cached"
+        assert host(f"{cluster.url}?timeout=20").read().source == "cached"
         for node in (target, source):
             cluster.ask(node, "SETSLOT", slot, "NODE", cluster.ask(target, "MYID"))
+        one.cache.engine.slots.clear()  # or it would not ask for the value
         assert one.read().source == "cached"

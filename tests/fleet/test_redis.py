@@ -5,7 +5,6 @@ import os
 import time
 
 import pytest
-import trustme
 from redis import ResponseError
 from servers import HOST, RedisServer, free_port
 
@@ -52,12 +51,24 @@ def test_a_hit_is_one_round_trip_however_many_tags_it_has(redis_url, monkeypatch
         cache.engine.keeper.finish()
         cache.engine.keeper.is_running = True  # so that only the hit is counted
         rows(ids)
+        cache.engine.slots.clear()
         sent, exchange = [], Wire.exchange
         monkeypatch.setattr(Wire, "exchange", lambda *args: sent.append(args[1]) or exchange(*args))
         assert rows.result(ids).source == "cached"
         assert len([each for each in sent if b"SLOTS" not in each and b"SENTINEL" not in each]) == 1 + (
             "cluster" in redis_url
         )
+
+
+def test_a_value_that_the_process_holds_is_not_sent_again(redis, host):
+    one, other = host(f"{redis.url}?timeout=20"), host(f"{redis.url}?timeout=20")
+    for value in (b"a" * 10**6, b"a" * 10**6, b"b" * 10**6):
+        other.write("A", value)
+        other.read()
+        assert one.warm() == {value}
+        before = redis.client.info()["total_net_output_bytes"]
+        assert (one.read().source, one.read().data) == ("cached", value)
+        assert redis.client.info()["total_net_output_bytes"] - before < 10**5
 
 
 async def test_tasks_share_one_connection_and_each_gets_its_own_reply(redis_url):
@@ -87,12 +98,9 @@ def test_statistics_cover_the_fleet(redis_url, host):
     assert (total["misses"], total["hits"]) == (1, 2)
 
 
-def test_tls_checks_the_certificate_and_carries_large_values(host, tmp_path):
-    authority, port = trustme.CA(), free_port()
-    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "both.pem")
-    settings = [f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", f"tls-ca-cert-file {ca}"]
-    with RedisServer(*settings, password="hunter2"):
+def test_tls_checks_the_certificate_and_carries_large_values(host, certificates):
+    (ca, pem, settings), port = certificates, free_port()
+    with RedisServer(f"tls-port {port}", *settings, password="hunter2"):
         url = f"rediss://:hunter2@{HOST}:{port}?timeout=20&ssl_certfile={pem}"
         one = host(f"{url}&ssl_ca_certs={ca}")
         one.write("A", large := os.urandom(2**23))

@@ -121,6 +121,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(redis, host, field, damage):
     one.warm()
     (name,) = redis.client.keys("useby:entry:*")
     redis.client.hset(name, field, damage) if field else redis.client.set(name, damage)
+    one = host(redis.url + PATIENT)
     assert [one.read().source for _ in range(2)] == ["live", "cached"]
 
 

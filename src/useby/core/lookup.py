@@ -42,11 +42,13 @@ async def look_up(io: IO, call: Call, key: str) -> Lookup:
     if slot and slot.signal is signal and slot.generation == generation and slot.key == key and engine.link.is_up:
         entry, stamp, lapsed, now, is_remembered = slot.entry, slot.stamp, (), engine.clock(), True
     else:
-        found = await engine.link.ask(io, store.get, key)
+        held = slot if slot and signal is None and slot.key == key else None
+        ask = engine.link.ask
+        found = await (ask(io, store.get_again, key, held.stamp) if held else ask(io, store.get, key))
         now, is_remembered = engine.clock(), False
         if found is None:
             return Lookup(COLD, now)
-        if (unpacked := unpack(key, found.blob)) is None:
+        if (unpacked := held.entry if held and held.stamp == found.stamp else unpack(key, found.blob)) is None:
             return Lookup(DAMAGED, now, None, found.stamp)
         entry, stamp, lapsed = unpacked, found.stamp, found.lapsed  # type: ignore[assignment]
         if found.elapsed is not None and engine.has_real_clock:
@@ -106,7 +108,7 @@ def _keep_decoded(call: Call, slot: Slot) -> None:
 def _remember(call: Call, lookup: Lookup, entry: Entry, same_value: Slot | None) -> Slot | None:
     signal, generation = call.engine.store.signal, lookup.generation
     if signal is None or generation is None:
-        if same_value is not None:  # it already saves the key and the decoding, which is all that it can
+        if same_value is not None and same_value.stamp == lookup.stamp:  # it already saves all that it can
             return None
         signal, generation = _NO_SIGNAL, -1
     if call.place is None or (call.slot is None and not _owns(call, call.place)):

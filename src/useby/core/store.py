@@ -145,6 +145,10 @@ class Store(ABC):
     def usage(self) -> dict[str, int]:
         """What is held now: "entries" and "bytes", where the store can tell cheaply."""
 
+    def get_again(self, key: str, stamp: int) -> Found | None:
+        """`get`, for a caller that holds the entry with `stamp`. If it is still that one, the blob may be left out."""
+        return self.get(key)
+
     def peek(self, key: str) -> Found | None:
         """`get`, with ABSENT for no entry; or None, if that would mean waiting or failing. It never raises."""
         return None

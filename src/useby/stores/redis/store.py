@@ -98,10 +98,17 @@ class RedisStore(Store):
 
     @_operation
     async def get(self, io: IO, key: str) -> Found | None:
-        if (reply := await self._run(io, scripts.GET, key)) is None:
+        return await self._get(io, key, 0)
+
+    @_operation
+    async def get_again(self, io: IO, key: str, stamp: int) -> Found | None:
+        return await self._get(io, key, stamp)
+
+    async def _get(self, io: IO, key: str, held: int) -> Found | None:
+        if (reply := await self._run(io, scripts.GET, key, held)) is None:
             return None
         blob, stamp, elapsed_ms, *lapsed = reply
-        if self._is_spread:
+        if self._is_spread and stamp != held:
             blob = await self._on_value(io, "GET", key, stamp) or b""
         return Found(blob, stamp, lapsed and [mark.decode() for mark in lapsed], max(elapsed_ms, 0) / 1000)
 

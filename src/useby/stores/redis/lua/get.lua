@@ -1,13 +1,14 @@
 -- A hit. It shares nothing with the other scripts, since even defining their functions takes time.
 local history, call = KEYS[1], redis.call
 local entries = history:sub(1, -#'history' - 1) .. 'entry:'
-local row = redis.pcall('HMGET', entries .. ARGV[2], 'head', 'blob')
-if not row[1] then return nil end
-local ok, head = pcall(cjson.decode, row[1])
+local name, held = entries .. ARGV[2], ARGV[3] + 0
+local text = redis.pcall('HGET', name, 'head')
+if not text then return nil end
+local ok, head = pcall(cjson.decode, text)
 if not ok or type(head) ~= 'table' or not head.tags then return nil end
 
 local tags, stamp, time = head.tags, head.stamp, call('TIME')
-local reply = {row[2] or '', stamp, time[1] * 1000 + time[2] / 1000 - head.stored}
+local reply = {stamp ~= held and call('HGET', name, 'blob') or '', stamp, time[1] * 1000 + time[2] / 1000 - head.stored}
 for first = 0, #tags, 4000 do
   local fields = {'epoch', 'clock', 'floor'}
   for index = 1, math.min(4000, #tags - first) do fields[index + 3] = 't:' .. tags[first + index] end
