@@ -1,7 +1,7 @@
 """Places a provider's cache breakpoints."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain
 
 from useby.context.formats import THINKING, Format, parts_of
 from useby.context.plain import Json
@@ -50,10 +50,11 @@ def place(format: Format, request: Json, messages: list[Json], marks_in_messages
     spots = [end] if marks_in_messages else [end, first - 1, _last_end(format, messages), _opening(messages)]
     if edited is not None and not marks_in_messages:
         spots[2] = edited - 1
+    earliest = _earliest_worth_marking(head, messages)
     for spot in spots:
         if room <= 0:
             return
-        if spot is None or not _is_long_enough(head, messages, spot):
+        if spot is None or spot < earliest:
             continue
         if spot >= 0:
             parts = parts_of(messages[spot]) or parts_of(messages[spot], "output")
@@ -81,9 +82,10 @@ def _can_carry(format: Format, part: Json, is_head: bool) -> bool:
     return not part.get("defer_loading") if is_head else part.get("type") not in THINKING
 
 
-def _is_long_enough(head: list[Json], messages: list[Json], spot: int) -> bool:
-    sizes = accumulate(map(chars_in, chain(head, islice(messages, spot + 1))))
-    return any(size >= _SHORTEST_CHARS for size in sizes)
+def _earliest_worth_marking(head: list[Json], messages: list[Json]) -> int:
+    """The message at which the prompt is long enough to cache. Below zero, it is so before any."""
+    sizes = enumerate(accumulate(map(chars_in, chain(head, messages))), -len(head))
+    return next((at for at, size in sizes if size >= _SHORTEST_CHARS), len(messages))
 
 
 def _last_end(format: Format, messages: list[Json]) -> int | None:

@@ -19,7 +19,7 @@ from useby.context.formats import Format, ToolCall, checked_message, has_thinkin
 from useby.context.judge import Task
 from useby.context.names import is_path, names_in
 from useby.context.passages import Interest
-from useby.context.plain import Json, copier, plain, strings
+from useby.context.plain import Json, ListCopier, plain, strings
 from useby.context.providers import CHARS_PER_TOKEN, Pricing, chars_in
 from useby.context.steps import Entry, Output, Step, file_read_by, files_written_by
 from useby.context.view import View
@@ -57,6 +57,7 @@ class History:
         self._given: list[Any] = []
         self._settled_at = 0
         self._view = View()
+        self._copier = ListCopier()
         self._task: list[Step] = []
         self._asked: list[str] = []
         self._last_outputs: dict[tuple[str, str], str] = {}
@@ -81,7 +82,7 @@ class History:
         self._settle()
 
     def shown(self) -> list[Json]:
-        return [entry.copy() for entry in self.entries if not entry.is_gone]
+        return self._copier.copy()
 
     def _add(self, message: Json) -> None:
         format = self.format
@@ -93,7 +94,7 @@ class History:
             self.steps.append(Step())
             self._task.append(self.steps[-1])
             self._unanswered = []
-        entry = Entry(len(self.entries), side, message, message, dict, 0, 0)
+        entry = Entry(len(self.entries), side, message, message, 0, 0)
         shown = plain(message)
         if side == "assistant":
             self._add_reply(entry)
@@ -108,6 +109,7 @@ class History:
             breakpoints.as_parts(format, shown)
         self.entries.append(entry)
         self.show(entry, shown)
+        self._copier.append(shown)
 
     def show(self, entry: Entry, shown: Json | None) -> None:
         """Set how a message appears. None removes it."""
@@ -117,7 +119,7 @@ class History:
         self.marks += marks - entry.marks
         entry.chars, entry.marks, entry.is_gone = chars, marks, shown is None
         if shown is not None:
-            entry.shown, entry.copy = shown, copier(shown)
+            entry.shown = shown
 
     def _add_reply(self, entry: Entry) -> None:
         step, message = self.steps[-1], entry.original
@@ -206,6 +208,7 @@ class History:
         self._settled_at = len(self.entries)
         if (first := eviction.settle(self)) is not None:
             self.edited = sum(not entry.is_gone for entry in self.entries[:first])
+            self._copier = ListCopier(entry.shown for entry in self.entries if not entry.is_gone)
             self._look_again()
 
     def _look_again(self) -> None:

@@ -1,6 +1,7 @@
 """The names, ids and paths in a text: what a later tool call may need from it."""
 
 import re
+from functools import lru_cache
 
 _WORD = re.compile(r"[\w./@-]{4,200}")
 _MARKED = re.compile(r"[_/@]|\w\.[A-Za-z]|[a-z][A-Z]|[A-Z]{2}[a-z]|[A-Za-z]-?\d|\d[A-Za-z]|\d{5}")
@@ -10,7 +11,12 @@ _PATH_KEY = re.compile(r"(?i)path|file")
 
 def names_in(text: str) -> list[str]:
     """In order, each once. Ordinary words are not names: a model can write those without seeing them."""
-    return [*{word.rstrip(".-"): None for word in _WORD.findall(text) if _MARKED.search(word)}]
+    return [*dict.fromkeys(filter(None, map(_name_of, _WORD.findall(text))))]
+
+
+@lru_cache(maxsize=8_192)
+def _name_of(word: str) -> str:
+    return word.rstrip(".-") if _MARKED.search(word) else ""
 
 
 def with_parts(names: list[str]) -> set[str]:

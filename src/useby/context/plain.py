@@ -1,6 +1,6 @@
 """Requests as plain data that shares nothing mutable with the caller."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from useby.core.errors import ContractError
@@ -26,25 +26,34 @@ def plain(value: Any, depth: int = 0) -> Any:
     return value
 
 
-def copier(value: Any) -> Callable[[], Any]:
-    """Makes fresh copies of plain data, many times faster than `plain`: its shape is looked at only once."""
-    if isinstance(value, list):
-        makers = [copier(item) for item in value]
-        if len(makers) == 1:
-            only = makers[0]
-            return lambda: [only()]
-        return lambda: [make() for make in makers]
-    if not isinstance(value, dict):
-        return lambda: value
-    nested = [(key, copier(item)) for key, item in value.items() if isinstance(item, dict | list)]
+class ListCopier:
+    """Makes fresh copies of a growing list of plain data, many times faster than `plain`: it is walked only once."""
 
-    def copy() -> Json:
-        made = value.copy()
-        for key, make in nested:
-            made[key] = make()
-        return made
+    def __init__(self, values: Iterable[Json] = ()) -> None:
+        self._root: list[Json] = []
+        self._containers: list[Any] = [self._root]
+        self._links: list[tuple[int, Any, int]] = []  # a container, a key in it, and the container under that key
+        for value in values:
+            self.append(value)
 
-    return copy if nested else value.copy
+    def append(self, value: Json) -> None:
+        self._root.append(value)
+        self._add(0, len(self._root) - 1, value)
+
+    def _add(self, parent: int, key: object, value: Json | list[Any]) -> None:
+        number = len(self._containers)
+        self._containers.append(value)
+        self._links.append((parent, key, number))
+        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, dict | list):
+                self._add(number, inner, item)
+
+    def copy(self) -> list[Json]:
+        made = [container.copy() for container in self._containers]
+        for parent, key, child in self._links:
+            made[parent][key] = made[child]
+        copied: list[Json] = made[0]
+        return copied
 
 
 def strings(value: Any) -> Iterator[str]:
