@@ -185,3 +185,14 @@ def test_any_output_stays_in_order_never_grows_and_can_be_recovered(pieces, is_f
     assert len(short) <= len(original)
     assert is_in_order(short, original)
     assert short == original or recovered(conversation, "openai-chat", ids_in(short)[0]) == original
+
+
+def test_imports_over_several_lines_and_a_heading_that_names_the_file_again_go_first():
+    imports = ["from shop import (", *(f"    Thing{letter}," for letter in "abcdefghijklmnopqrstuvwxyz"), ")"]
+    code = ["def total(cart):", "    return sum(cart)"]
+    listing = "\n".join(f"{number:6}\t{line}" for number, line in enumerate([*imports, *code], 1))
+    short = shown("read_file", {"path": "shop/a.py"}, f"Here is the content of shop/a.py:\n{listing}")
+    assert "\n".join(code) in short
+    assert "    Thing" not in short
+    assert "Here is" not in short
+    assert "900 lines" in shown("read_file", {"path": "shop/a.py"}, f"shop/a.py has 900 lines:\n{listing}")

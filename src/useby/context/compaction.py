@@ -1,6 +1,7 @@
 """Slims one tool output as it enters the conversation."""
 
 import re
+from itertools import takewhile
 
 from useby.context import markup
 from useby.context.formats import ToolCall
@@ -14,7 +15,7 @@ RECOVERY_TOOL = "useby_recover"
 SHORTEST, SHORTEST_DATA = 300, 120
 # A terminal's output is mostly noise. Prose, and what a tool of unknown kind returns, may be the answer itself,
 # and no record matters less than another.
-TEXT_ALLOWANCE, DATA_ALLOWANCE = 20, 60
+TEXT_ALLOWANCE, DATA_ALLOWANCE = 35, 105
 LONGEST_LINE = 400
 NUMBER_EVERY = 10
 # A repeat or a cut has to pay for its mark.
@@ -24,6 +25,7 @@ _MARK = re.compile(rf"\[[^\[\]\n]*{RECOVERY_TOOL} id=\w+\]\Z")
 _PIECE = re.compile(r"(?s).{40,400}?(?:[.!?] |[}\]],|\Z)|.{1,400}(?:[ ,]|\Z)|.{400}")
 _TERMINAL_TOOL = re.compile(r"(?i)bash|shell|terminal|grep|glob|scroll|goto|edit|insert|patch|search_(?:dir|file)")
 _WORDS_IN_A_ROW = re.compile(r"\b(?:[^\W\d_]{1,20}+[,.;]? ){6,}|[\u3000-\u9fff\uac00-\ud7af]{12,}")
+_NEWS = re.compile(r"\d|(?i:warn|truncat|too (?:large|long))")
 _SOURCE_ENDINGS = (".html", ".htm", ".xml", ".json", ".vue", ".svelte", ".jsx", ".tsx", ".md")
 
 
@@ -63,6 +65,7 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
     is_terminal = has_path or bool(command_of(call)) or _TERMINAL_TOOL.search(call.name) is not None
     if is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200])))):
         texts, numbers = markup.without_gutter(texts)
+    read = file_read_by(call)
     lines = [piece for line, number in zip(texts, numbers, strict=True) for piece in _pieces(line, number)]
     is_log = data is None and is_terminal and not _is_prose(clean)
     if data is not None:
@@ -70,7 +73,9 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
     else:
         _drop_repeats(lines, view, is_diff="\n@@ -" in clean)
         budget *= 1 if is_log else TEXT_ALLOWANCE
-    choose(lines, view.names, interest, budget, is_read=file_read_by(call) is not None, is_log=is_log)
+    choose(lines, view.names, interest, budget, is_read=read is not None, is_log=is_log)
+    if read is not None:
+        _drop_echo(lines, read)
     slimmed = f"{_join(lines)}\n{mark('Cut', reference)}"
     return slimmed if len(slimmed) <= len(text) - _LEAST_SAVING else text
 
@@ -106,6 +111,14 @@ def _drop_repeats(lines: list[Line], view: View, *, is_diff: bool) -> None:
                 # That a failure is still there is news.
                 if is_diff or not is_trouble(line):
                     line.fate = "repeat"
+
+
+def _drop_echo(lines: list[Line], path: str) -> None:
+    """A listing's heading that only names the file again. One with a figure or a warning is news."""
+    heading = list(takewhile(lambda line: line.number is None, lines[:3]))
+    for line in heading if len(heading) < len(lines[:3]) else ():
+        if path in line.text and not is_trouble(line) and not _NEWS.search(line.text.replace(path, "")):
+            line.fate = "cut"
 
 
 def _join(lines: list[Line]) -> str:

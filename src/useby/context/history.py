@@ -232,7 +232,8 @@ class History:
         transcript = "\n\n".join(pieces)
         reference = reference_of(transcript)
         self.originals[reference] = transcript
-        paths = list(dict.fromkeys(name for step in steps for name in sorted(step.subjects)))[-_MOST_PATHS_LISTED:]
+        named = list(dict.fromkeys(name for step in steps for name in sorted(step.subjects)))[-_MOST_PATHS_LISTED:]
+        paths = [name for name in named if not any(other.endswith(f"/{name}") for other in named)]
         what = f"{len(steps)} finished steps removed" + (f" ({' '.join(paths)})" if paths else "")
         for step in steps:
             step.is_evicted = True

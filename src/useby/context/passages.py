@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby, takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ _DEFINITION = re.compile(
 )
 _FUNCTIONS = ("def", "function", "func", "fn")
 _PREAMBLE = re.compile(r"\s*(?:import|from|#include|use|using)\s")
+_IMPORTED = re.compile(r'(?:[\w.:/"-]++,? ?){0,4}')
 _SHAPE = re.compile(r"\s*+(?:[\W\d_]*+[^\W\d_]++){2}")
 _DIGITS = re.compile(r"\d+")
 _WORD = re.compile(r"[^\W\d_]{5,}")
@@ -33,7 +34,7 @@ _FEWEST_ALIKE = 4
 _GROWTH = 0.35
 _LINES_SHARE, _NAMES_SHARE = 0.6, 0.4
 # Room of their own, in budgets: for the ends, failures, the function that was sought, and listed paths.
-_ENDS_ROOM, _TROUBLE_ROOM, _FUNCTION_ROOM, _PATHS_ROOM = 4, 6, 12, 6
+_ENDS_ROOM, _TROUBLE_ROOM, _FUNCTION_ROOM, _PATHS_ROOM = 7, 10, 20, 10
 
 
 class Line(Struct, gc=False):
@@ -89,8 +90,10 @@ def _smooth(lines: list[Line]) -> None:
     """Neither a scrap between two cuts, nor a cut that is shorter than its mark."""
     for is_kept, run in groupby(lines, lambda line: line.fate == "keep"):
         passage = list(run)
-        if is_kept and len(passage) < len(lines) and not any(_LETTER.search(line.text) for line in passage):
-            for line in passage:
+        if is_kept and len(passage) < len(lines):
+            is_scrap = not any(_LETTER.search(line.text) for line in passage)
+            edges = (takewhile(lambda line: not line.text.strip(), side) for side in (passage, reversed(passage)))
+            for line in passage if is_scrap else chain(*edges):
                 line.fate = "cut"
     for is_kept, run in groupby(lines, lambda line: line.fate == "keep"):
         passage = list(run)
@@ -149,8 +152,8 @@ def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_re
         if shape and length >= _FEWEST_ALIKE:
             scores[at + 1 : at + length - 1] = [-1.0] * (length - 2)
         at += length
-    for at, line in enumerate(lines):
-        if _PREAMBLE.match(line.text):
+    for at, (line, is_preamble) in enumerate(zip(lines, _preamble(lines), strict=True)):
+        if is_preamble:
             scores[at] = -1.0
         elif line.number is not None and line.number in interest.numbers:
             for near in range(max(0, at - 1), min(count, at + 6)):
@@ -167,6 +170,20 @@ def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_re
         earlier = set(interest.earlier.splitlines())
         scores = [-1.0 if line.text in earlier else score + 1 for line, score in zip(lines, scores, strict=True)]
     return scores
+
+
+def _preamble(lines: list[Line]) -> Iterator[bool]:
+    """Whether each line is part of an import, which may run over several."""
+    is_open = False
+    for line in lines:
+        text = line.text.strip()
+        if _PREAMBLE.match(line.text):
+            is_open = text.endswith(("(", "{"))
+            yield True
+        else:
+            closes = text.startswith((")", "}"))
+            yield (is_open := is_open and (closes or _IMPORTED.fullmatch(text) is not None))
+            is_open = is_open and not closes
 
 
 def _shape(line: Line) -> str | None:
