@@ -25,6 +25,7 @@ from useby.context.judge import Judge, Task, has_moved_on, verdict
 from useby.context.plain import Json, plain
 from useby.context.prefix import Volatile, assemble, head_of, model_of, patterns_of
 from useby.context.providers import CHARS_PER_TOKEN, Pricing, chars_in, pricing_of
+from useby.context.recorded import Recorder
 from useby.core.errors import ContractError
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ log = logging.getLogger("useby")
 
 RECOVERY_DESCRIPTION = "Get a cut output in full."
 NOT_FOUND = "There is no output with that id here. Copy the id exactly, or call the original tool again."
-DEFAULT_OUTPUT_TOKENS = 70
+DEFAULT_OUTPUT_TOKENS = 40
 
 
 def recovery_schema() -> Json:
@@ -44,9 +45,10 @@ def recovery_schema() -> Json:
 class Conversation:
     """Keeps one conversation cheap to send. Keep your own history whole, and send what `prepare` makes of it.
 
-    `cache` shares the originals, and a judge's verdicts, with other processes. Outputs longer than `output_tokens`
-    lose passages, except those of the tools in `keep_whole`. `judge` says whether a task is finished. `window`
-    (tokens) and `pricing` replace what is known of the model. `volatile` has patterns for more values to move.
+    `cache` shares the originals, and a judge's verdicts, with other processes and with recorded runs. Outputs longer
+    than `output_tokens` lose passages, except those of the tools in `keep_whole`. `judge` says whether a task is
+    finished. `window` (tokens) and `pricing` replace what is known of the model. `volatile` has patterns for more
+    values to move.
     """
 
     def __init__(
@@ -79,6 +81,11 @@ class Conversation:
         self._originals: dict[tuple[str, str], str] = {}  # by owner and reference
         self._verdicts: dict[tuple[str, str], bool] = {}
         self._recovered: set[str] = set()
+        self._recorder = Recorder(cache)
+        # The runs and replays that were open at the last `prepare`, and what they have seen or can work out again.
+        self._blocks: tuple[object, ...] = ()
+        self._block_originals: set[str] = set()
+        self._block_verdicts: dict[tuple[str, str], bool] = {}
 
     def prepare(self, request: Mapping[str, Any]) -> Json:
         """The request to send. The caller's is not changed, and shares nothing with it."""
@@ -129,12 +136,20 @@ class Conversation:
     def original(self, reference: str) -> str | None:
         """What was cut under this id, if it was for the present tenant and principal."""
         if (text := self.held(reference)) is None and reference:
-            text = self._notes.get(f"{owner()}:originals", reference)
-        return text if text is not None and reference_of(text) == reference else None
+            text = self._recorder.original(reference, partial(self._find, reference))
+        return text
 
     def held(self, reference: str) -> str | None:
-        """`original`, without asking the store."""
+        """`original`, without asking the store. In a run, only what a replay of it would hold too."""
+        blocks = self._recorder.open_blocks()
+        if blocks and (blocks != self._blocks or reference not in self._block_originals):
+            return None
         return self._originals.get((owner(), reference))
+
+    def _find(self, reference: str) -> str | None:
+        who = owner()
+        text = self._originals.get((who, reference)) or self._notes.get(f"{who}:originals", reference)
+        return text if text is not None and reference_of(text) == reference else None
 
     def _settings(self, head: Json, system: list[Json]) -> Settings:
         format, model = self._format, model_of(head)
@@ -160,6 +175,10 @@ class Conversation:
     def _fold(self, messages: list[Any], offset: int, settings: Settings) -> History:
         who = owner()
         earlier, self._history = self._history, None  # one that fails half way is not used again
+        if (blocks := self._recorder.open_blocks()) != self._blocks:
+            self._blocks, self._block_originals, self._block_verdicts = blocks, set(), {}
+            if blocks and self._judge is not None:  # a replay folds the whole history, and will ask for every verdict
+                earlier = None
         if earlier and earlier[0] == who and earlier[1].settings == settings and earlier[1].leads_to(messages):
             history = earlier[1]
         else:
@@ -171,17 +190,25 @@ class Conversation:
             if (who, reference) not in self._originals:
                 self._originals[who, reference] = text
                 self._notes.put(f"{who}:originals", reference, text)
+        if blocks:
+            self._block_originals.update(history.originals)
         self._history = (who, history)
         return history
 
     def _is_finished(self, who: str, task: Task) -> bool:
-        """A model may answer differently next time, so its first verdict is kept and shared."""
         if self._judge is None:
             return has_moved_on(task)
         key = fingerprint(repr((task.request, task.calls, task.answer, task.next_request)))
+        if (who, key) not in self._block_verdicts:
+            decide = partial(self._decide, self._judge, who, key, task)
+            self._block_verdicts[who, key] = self._recorder.verdict(key, decide)
+        return self._block_verdicts[who, key]
+
+    def _decide(self, judge: Judge, who: str, key: str, task: Task) -> bool:
+        """A model may answer differently next time, so its first verdict is kept and shared."""
         if (who, key) not in self._verdicts:
             if (shared := self._notes.get(f"{who}:verdicts", key)) is None:
-                shared = "yes" if self._ask(self._judge, task) else "no"
+                shared = "yes" if self._ask(judge, task) else "no"
                 self._notes.put(f"{who}:verdicts", key, shared)
             self._verdicts[who, key] = shared == "yes"
         return self._verdicts[who, key]
