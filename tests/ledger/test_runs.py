@@ -449,10 +449,11 @@ def test_a_fork_records_into_the_same_chain(shared_url):
 
 
 def test_a_dropped_cache_is_collected_and_writes_its_snapshots(shared_url):
-    cache = useby.Cache(shared_url)
-    cache_id = cache.tool(**LIVE)(lambda: 1).result().cache_id
-    thread = cache.home.keeper._thread
-    del cache
+    def use_and_drop():
+        cache = useby.Cache(shared_url)
+        return cache.tool(**LIVE)(lambda: 1).result().cache_id, cache.home.keeper._thread
+
+    cache_id, thread = use_and_drop()
     gc.collect()
     thread.join(30)
     with useby.Cache(shared_url) as other:
