@@ -145,3 +145,35 @@ async def test_inputs_read_together_share_one_floor(cache, clock):
 def test_bad_options_are_named(options, message):
     with pytest.raises(useby.ContractError, match=message):
         useby.Cache("memory://").tool(**{"volatility": "static"} | options)(lambda sku: sku)
+
+
+@pytest.mark.parametrize("earlier_hits", [0, 1, 3], ids=["first hit", "second hit", "repeated hit"])
+@pytest.mark.parametrize("name", ["price", "quote"])
+def test_every_way_to_a_hit_in_another_process_keeps_the_floor(shared_url, clock, name, earlier_hits):
+    def define(cache):
+        log, _, _, quote = shop(cache)
+        price = cache.tool(name="own", volatility="hours-fresh", ttl="30d", min_confidence=0.9, versions={})(
+            lambda: log.append("price")
+        )
+        return log, {"price": price, "quote": quote}[name]
+
+    with useby.Cache(shared_url, clock=clock) as first, useby.Cache(shared_url, clock=clock) as second:
+        define(first)[1]()
+        log, read = define(second)
+        second.tool(name="other", volatility="static")(lambda: 1)()
+        for _ in range(earlier_hits):
+            read()
+        assert log == []
+        clock.advance("3h")
+        read()
+        assert log == ["price"]
+
+
+def test_a_floor_that_is_added_later_covers_what_was_stored_before(shared_url, clock):
+    def define(cache, **options):
+        return cache.tool(name="now", volatility="hours-fresh", ttl="30d", versions={}, **options)(lambda: clock())
+
+    with useby.Cache(shared_url, clock=clock) as first, useby.Cache(shared_url, clock=clock) as second:
+        define(first)()
+        clock.advance("3h")
+        assert define(second, min_confidence=0.9)() == clock()
