@@ -199,10 +199,10 @@ class Recording(Block):
             self._retry = Retry(intact_steps(self._ledger, run), reuses_reads=self._mode == "reuse")
 
     def _place_in(self, others: tuple[Block, ...]) -> tuple[Block, ...]:
-        """Runs come before a replay, so that they record what it gives."""
+        """Runs come before a replay, or any other block that answers calls, so that they record what it gives."""
         if self._stands_for is not None:
             return others
-        replays = tuple(block for block in others if isinstance(block, Replay))
+        replays = tuple(block for block in others if not isinstance(block, Recording))
         runs = [block for block in others if isinstance(block, Recording) and not self._is_same_run(block)]
         return (*runs, self, *replays)
 
