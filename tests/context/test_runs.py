@@ -1,12 +1,18 @@
 """Compaction, eviction and recovery inside recorded runs, and their replays."""
 
+import httpx2
 import openai
 import pytest
 from context.histories import POLICY, ids_in, outputs, recovered, request, source, step, task
+from langchain.agents import create_agent
+from langchain_core.tools import tool as langchain_tool
+from langchain_openai import ChatOpenAI
 
 import useby
 from useby.context import RECOVERY_TOOL, Conversation
 from useby.context.conversation import NOT_FOUND
+from useby.integrations.conversation.langchain import ConversationMiddleware
+from useby.integrations.langchain import CacheMiddleware
 from useby.integrations.llm import wrap
 from useby.testing.model_server import ModelServer, ToolCall
 
@@ -125,3 +131,23 @@ def test_a_cached_values_age_survives_the_cut(cache, clock, output):
     [shown] = outputs(Conversation(FORMAT).prepare(request(FORMAT, events)))
     assert ids_in(shown)
     assert result.label() in shown
+
+
+def test_recovery_is_not_taken_for_an_action_by_the_tool_middleware(cache):
+    @langchain_tool
+    @cache.tool(volatility="hours-fresh")
+    def view_file(path: str) -> str:
+        """Read a file."""
+        return source(path)
+
+    with ModelServer() as server, httpx2.Client() as http:
+        model = ChatOpenAI(model="gpt-5", base_url=server.openai_url, api_key="x", http_client=http)
+        agent = create_agent(model, [view_file], middleware=[ConversationMiddleware(cache), CacheMiddleware(cache)])
+        reads_then_recovers(server, "a.py")
+
+        @cache.answer(volatility="hours-fresh", model="gpt-5", prompt="")
+        def ask(question: str) -> str:
+            return agent.invoke({"messages": [("user", question)]})["messages"][-1].content
+
+        assert ask("Read it.") == source("a.py")
+        assert ask.result("Read it.").source == "cached"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
+from useby.context import RECOVERY_TOOL
 from useby.core.classes import annotations_of
 from useby.core.errors import StaleRead, missing_extra
 from useby.core.frame import open_frame
@@ -68,7 +69,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
         return await handler(request.override(tools=self.offer(request.tools)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        if is_decorated(_code(request.tool)):
+        if _passes_through(request):
             return handler(request)
         tool, context = self._find(request, handler, is_async=False)
         turn = _Turn(request)
@@ -81,7 +82,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        if is_decorated(_code(request.tool)):
+        if _passes_through(request):
             return await handler(request)
         tool, context = self._find(request, handler, is_async=True)
         turn = _Turn(request)
@@ -169,6 +170,11 @@ class _Turn:
     def _new(self, content: Any, **fields: Any) -> ToolMessage:
         call = self._request.tool_call
         return ToolMessage(content, name=call["name"], tool_call_id=call["id"], **fields)
+
+
+def _passes_through(request: ToolCallRequest) -> bool:
+    """Fetching back a cut output is no action, and `Conversation` records it where a replay needs that."""
+    return is_decorated(_code(request.tool)) or request.tool_call["name"] == RECOVERY_TOOL
 
 
 def _value(outcome: Any) -> Any:
