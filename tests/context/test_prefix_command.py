@@ -43,3 +43,18 @@ def test_it_tells_the_three_causes_apart(clock, stream):
     assert "prefix changed" not in prefix("ticket", "--stable-prefix")
     with pytest.raises(useby.ContractError, match="reached a model"):
         prefix("empty")
+
+
+def test_stats_shows_the_providers_cache_apart_from_hits(clock):
+    with ModelServer() as server, useby.Cache(clock=clock) as cache:
+        client = wrap(openai.OpenAI(base_url=server.openai_url, api_key="x"), cache, volatility="hours-fresh")
+        for day, cached in [(4, 1_000), (5, 0)]:
+            server.cached_tokens = cached
+            client.chat.completions.create(**request("openai-chat", [("user", "Hello.")], f"Day {day}.\n{POLICY}"))
+        sent = cache.stats()["layers"]["provider"]["provider_tokens"]["input"]
+
+    lines = CliRunner().invoke(app, ["stats"], catch_exceptions=False).stdout.splitlines()
+    [row] = [line.split() for line in lines if line.startswith("gpt-5")]
+    assert row[:5] == ["gpt-5", "2", f"{sent:,}", "1,000", "0"]
+    assert row[6:] == [f"{1_000 / sent:.1%}", "$0.0011", "prefix", "changed", "1"]
+    assert [line for line in lines if line.startswith("provider ")] == []

@@ -53,11 +53,16 @@ def print_report(report: Mapping[str, Any]) -> None:
     rest = dict(report)
     layers, functions = rest.pop("layers"), rest.pop("functions")
     total, advice = rest.pop("total"), rest.pop("advice")
+    providers = {name: row for name, row in functions.items() if row["layer"] == "provider"}
+    layers = {name: row for name, row in layers.items() if name != "provider"}
+    functions = {name: row for name, row in functions.items() if name not in providers}
     if functions:
         _print_rows("layer", [*layers.items(), ("total", total)])
         _print_rows("function", list(functions.items()))
     else:
         print("No calls have been counted yet.\n")
+    if providers:
+        _print_providers(providers)
     for name, row in functions.items():
         details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, "layer", "staleness")}
         print(name if name.endswith(f"({row['layer']})") else f"{name} ({row['layer']})")
@@ -82,6 +87,22 @@ def _print_staleness(figure: Mapping[str, Any]) -> None:
         )
     if figure.get("audited"):
         print(f"  stale reads, audited: {describe(figure['audited'])}")
+
+
+def _print_providers(providers: Mapping[str, Mapping[str, Any]]) -> None:
+    """The provider's own cache counts tokens, not calls, and what it saves is not useby's."""
+    rows = []
+    for model, row in providers.items():
+        tokens, saved = row.get("provider_tokens", {}), row.get("provider_usd_saved")
+        sent, cached, written = (tokens.get(kind, 0) for kind in ("input", "cached", "written"))
+        lost = sum(row.get("prefix_tokens_lost", {}).values())
+        counts = map(_count, (row.get("provider_requests", 0), sent, cached, written, lost))
+        money = "-" if saved is None else "-" * (saved < 0) + _usd(abs(saved))
+        breaks = _describe("", row.get("prefix_breaks", {})) or "none"
+        rows.append([model, *counts, f"{cached / max(1, sent):.1%}", money, breaks])
+    header = ["provider's cache", "requests", "input tokens", "cached", "written", "lost", "share cached", "saved"]
+    print_table([*header, "breaks"], rows)
+    print()
 
 
 def _print_rows(title: str, rows: list[tuple[str, Mapping[str, Any]]]) -> None:
