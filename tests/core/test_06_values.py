@@ -19,6 +19,7 @@ import pydantic
 import pytest
 from ways import both
 
+import useby
 from useby.core.store import Record
 
 CELL = """
@@ -145,6 +146,25 @@ async def test_each_caller_gets_its_own_copy(shop):
         mine["model"].friends.append(None)
         mine["model"].extra = 1
         mine.clear()
+
+
+def containers_in(value):
+    if isinstance(value, dict | list | tuple | set):
+        yield from () if isinstance(value, tuple) else [value]
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from containers_in(item)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 8, 100])
+@pytest.mark.parametrize("row", [{"a": 1}, {"a": [1], 2: {"b": {3}}}, [[], ({},)]], ids=["flat", "nested", "list"])
+@pytest.mark.parametrize("wrap", [list, lambda rows: {"rows": rows, "more": [rows]}], ids=["bare", "wrapped"])
+def test_copies_of_any_size_and_shape_share_nothing_that_can_change(rows, row, wrap):
+    value = wrap([row] * rows)
+    tool = useby.Cache("memory://").tool(volatility="static", name="tool")(lambda: value)
+    copies = [tool() for _ in range(6)][1:]
+    assert copies == [value] * 5
+    containers = list(containers_in(copies))
+    assert len(set(map(id, containers))) == len(containers)
 
 
 class Text(str):

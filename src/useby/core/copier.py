@@ -4,9 +4,8 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
-from itertools import repeat
-from operator import call
+from functools import lru_cache, partial
+from itertools import chain, repeat
 from typing import Any
 from uuid import UUID
 
@@ -15,6 +14,10 @@ from msgspec import Struct
 from useby.core.classes import field_names, rebuild, take_apart
 
 Copier = Callable[[], Any]
+# Put a copy at this place in an earlier copy, which is given by its number. The outermost container's is 0.
+_Step = tuple[int, Any, Copier]
+
+_MOST_UNROLLED = 64
 
 ATOMS = frozenset({str, int, float, bool, type(None), bytes, complex, range})
 ATOMS |= {date, datetime, time, timedelta, Decimal, UUID}
@@ -62,20 +65,50 @@ def _with_attributes(cls: type, copy_fields: Copier) -> Any:
 
 
 def _plan_container(value: Any) -> Copier:
-    shallow: Copier = value.copy
-    is_dict = type(value) is dict
-    if ATOMS.issuperset(map(type, value.values() if is_dict else value)):
-        return shallow
-    places = value.items() if is_dict else enumerate(value)
-    nested = [(place, copy) for place, item in places if (copy := _plan(item))]
-    if not is_dict and len(nested) == len(value):
-        copiers = [copy for _, copy in nested]
-        return lambda: [*map(call, copiers)]
+    """Shallow copies of it and of every dict and list inside, joined up in one pass."""
+    if _is_table(value):
+        return lambda: [*map(dict.copy, value)]
+    steps: list[_Step] = []
+    containers = [(0, value)]
+    for number, container in containers:
+        is_dict = type(container) is dict
+        if ATOMS.issuperset(map(type, container.values() if is_dict else container)):
+            continue
+        for place, item in container.items() if is_dict else enumerate(container):
+            if (cls := type(item)) is dict or (cls is list and not _is_table(item)):
+                steps.append((number, place, item.copy))
+                containers.append((len(steps), item))
+            elif cls not in ATOMS and (copy := _plan(item)):
+                steps.append((number, place, copy))
+    if not steps:
+        return value.copy  # type: ignore[no-any-return]
+    if len(steps) > _MOST_UNROLLED:
+        return partial(_follow, value.copy, steps)
+    numbers, places, copiers = zip(*steps, strict=True)
+    return _unrolled(numbers)(value.copy, *places, *copiers)
 
-    def copy_container() -> Any:
-        container = shallow()
-        for place, copy in nested:
-            container[place] = copy()
-        return container
 
-    return copy_container
+def _is_table(value: Any) -> bool:
+    """Whether it is a long list of flat dicts, as rows of results are. One loop in C copies that."""
+    if type(value) is not list or len(value) < 8 or set(map(type, value)) != {dict}:
+        return False
+    return ATOMS.issuperset(map(type, chain.from_iterable(map(dict.values, value))))
+
+
+def _follow(outermost: Copier, steps: list[_Step]) -> Any:
+    copies = [outermost()]
+    for number, place, copy in steps:
+        copies[number][place] = made = copy()
+        copies.append(made)
+    return copies[0]
+
+
+@lru_cache(maxsize=512)
+def _unrolled(numbers: tuple[int, ...]) -> Callable[..., Copier]:
+    """`_follow` as straight code, which halves a small value's hit. The code holds nothing of the value."""
+    steps = range(1, len(numbers) + 1)
+    parameters = ", ".join(f"{name}{step}" for name in ("place", "copy") for step in steps)
+    body = "".join(f"made{number}[place{step}] = made{step} = copy{step}(); " for step, number in enumerate(numbers, 1))
+    space: dict[str, Any] = {}
+    exec(f"def bind(copy0, {parameters}):\n def copy(): made0 = copy0(); {body}return made0\n return copy", space)
+    return space["bind"]  # type: ignore[no-any-return]
