@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from contextpilot.server.live_index import ContextPilot
+from timing import duration, print_table, verdict
 
 from useby.context import Block, BlockIndex
 
@@ -85,7 +86,7 @@ def compare(title, turns):
         pilot = ContextPilot(use_gpu=False)
         return [pilot.reorder(list(request))[0][0] for request in as_numbers]
 
-    print(f"{title}: {len(requests)} requests; in retrieval order {reuse(requests, sizes):.1%}")
+    modes = []
     for mode, ours, theirs in (
         ("online", our_online, their_online),
         ("batch", lambda: BlockIndex().schedule(as_blocks), lambda: ContextPilot(use_gpu=False).reorder(as_numbers)[0]),
@@ -93,10 +94,10 @@ def compare(title, turns):
         (arranged, our_time), (reordered, their_time) = timed(ours), timed(theirs)
         our_reuse = reuse([[block.id for block in item.blocks] for item in arranged], sizes)
         their_reuse = reuse([[ids[number] for number in order] for order in reordered], sizes)
-        print(
-            f"  {mode:<7}useby {our_reuse:.1%}, ContextPilot {their_reuse:.1%} ({our_reuse / their_reuse:.2f}x);"
-            f" {our_time * 1e3:.0f} ms against {their_time * 1e3:.0f} ms (1/{their_time / our_time:.1f})"
-        )
+        ratio, speed, goal = our_reuse / their_reuse, their_time / our_time, 2 if mode == "online" else 1
+        shares = [f"{our_reuse:.1%}", f"{their_reuse:.1%}", f"{ratio:.2f}x, {verdict(ratio >= goal)}"]
+        times = [duration(our_time), duration(their_time), f"{speed:.0f}x, {verdict(speed >= 10)}"]
+        modes.append([title, mode, *shares, *times])
 
     index, histories, held = BlockIndex(), {}, 0
     for conversation, docs in turns:
@@ -104,7 +105,9 @@ def compare(title, turns):
         arranged = index.arrange([blocks[id] for id, _ in docs], history=history)
         history.append({"role": "user", "content": arranged.text})
         held += sum(len(block.text) for block in arranged.held)
-    print(f"  as conversations, {held / sum(chars for _, docs in turns for _, chars in docs):.1%} is not sent again")
+    sent = sum(sizes[id] for request in requests for id in request)
+    shares = (reuse(requests, sizes), 1 - sum(sizes.values()) / sent, held / sent)
+    return modes, [title, len(requests), *(f"{share:.1%}" for share in shares)]
 
 
 def main():
@@ -112,8 +115,12 @@ def main():
     parser.add_argument("--data", required=True)
     parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
-    for title, turns in workloads(arguments.data, arguments.quick):
-        compare(title, turns[:200] if arguments.quick else turns)
+    found = workloads(arguments.data, arguments.quick)
+    results = [compare(title, turns[:200] if arguments.quick else turns) for title, turns in found]
+    header = ["Requests", "Mode", "useby", "ContextPilot", "Reuse (2x online, 1x batch)", "useby", "ContextPilot"]
+    print_table([*header, "Times faster (10x)"], [row for modes, _ in results for row in modes])
+    header = ["Requests", "Count", "Reuse in retrieval order", "Text that recurs at all", "Dropped as already held"]
+    print_table(header, [row for _, row in results])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What recorded agent traces cost with `Conversation`, beside provider caching alone, keep-last-N and a cap.
 
-    python benchmarks/context.py --data FOLDER [--quick]
+    python benchmarks/context.py --data FOLDER [--quick] [--only costs|times]
 
 The provider is simulated from its published rules, with four characters to a token and no time between requests.
 Only input is priced. The conversations of one trace share a cache, as they would share an account.
@@ -12,9 +12,14 @@ import json
 import re
 import statistics
 import time
+from functools import cache, partial
+from itertools import accumulate, groupby
 from pathlib import Path
+from typing import NamedTuple
 
-from useby.context import Conversation
+from timing import duration, machine, print_table, verdict
+
+from useby.context import Conversation, PrefixDoctor, stabilise
 
 # Model: the price of a cached read and of a write, and whether the cache resumes only at breakpoints.
 PROVIDERS = {
@@ -28,8 +33,26 @@ MESSAGE_CHARS = 16
 RETENTION = 0.95
 CAPS = (250, 500, 750, 1_000, 1_500, 2_000, 3_000, 4_000, 6_000, 8_000)
 LAST_NS = (1, 2, 3, 5, 8, 12, 20)
+BUDGETS = (20, 30, 40, 70, 150, 500)
+ALONE, ISOLATED, JOINED = "caching alone", "Coding, isolated", "Coding, joined"
+RETENTIONS = ("Retention", "Of names that only a tool gave", "Of lines that an edit quotes")
 WORD = re.compile(r"[A-Za-z0-9_./#-]{4,}")
 NAME = re.compile(r"[_/]|\w\.\w|[a-z][A-Z]|\d")
+
+
+class Bill(NamedTuple):
+    costs: list[float]
+    total: float
+    retention: list[float]
+
+
+def format_of(model):
+    return "anthropic" if "claude" in model else "openai-chat"
+
+
+@cache
+def parsed(arguments):
+    return json.loads(arguments)
 
 
 def load(folder, name):
@@ -46,7 +69,7 @@ def as_anthropic(messages):
         else:
             parts = [{"type": "text", "text": message["content"]}] if message["content"] else []
         for call in message.get("tool_calls") or ():
-            name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+            name, arguments = call["function"]["name"], parsed(call["function"]["arguments"])
             parts.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
         out.append({"role": "assistant" if message["role"] == "assistant" else "user", "content": parts})
     return {"system": messages[0]["content"], "messages": out}
@@ -73,9 +96,7 @@ def blocks(request):
             )
             out.append((text, "cache_control" in part or "prompt_cache_breakpoint" in part))
         for call in message.get("tool_calls") or ():
-            out.append(
-                ("\n".join([call["function"]["name"], *leaves(json.loads(call["function"]["arguments"]))]), False)
-            )
+            out.append(("\n".join([call["function"]["name"], *leaves(parsed(call["function"]["arguments"]))]), False))
     return out
 
 
@@ -117,9 +138,7 @@ def needs(messages):
     """For each reply: the names that its calls take from the history, those only a tool gave, and lines quoted."""
     said, given, found = "", "", {}
     for at, message in enumerate(messages):
-        values = [
-            leaf for c in message.get("tool_calls") or () for leaf in leaves(json.loads(c["function"]["arguments"]))
-        ]
+        values = [leaf for c in message.get("tool_calls") or () for leaf in leaves(parsed(c["function"]["arguments"]))]
         if message["role"] == "assistant":
             names = {
                 word.rstrip(".") for value in values for word in WORD.findall(value) if NAME.search(word.rstrip("."))
@@ -137,85 +156,146 @@ def needs(messages):
     return found
 
 
-def bill(conversations, model, trim=None, options=None):
-    """Each conversation's cost in uncached tokens, and the three retentions. Conversations share one cache."""
-    provider, costs, kept, needed = Provider(model), [], [0, 0, 0], [0, 0, 0]
+def bill(conversations, models, trim=None, **options):
+    """By model, each conversation's cost in uncached tokens; and the three retentions. The models share a format."""
+    providers, costs = {model: Provider(model) for model in models}, {model: [] for model in models}
+    kept, needed, first = [0, 0, 0], [0, 0, 0], models[0]
     for messages, wanted in conversations:
-        conversation = Conversation("anthropic" if "claude" in model else "openai-chat", **(options or {}))
-        costs.append(0.0)
+        conversation = Conversation(format_of(first), **options)
+        for model in models:
+            costs[model].append(0.0)
         for at, kinds in wanted.items():
             if trim is None:
-                prompt = blocks(conversation.prepare(request_for(model, messages[:at])))
+                prompt = blocks(conversation.prepare(request_for(first, messages[:at])))
                 marks = [index for index, (_, is_marked) in enumerate(prompt) if is_marked]
             else:  # a baseline has breakpoints after the system prompt, the first request, and at the end
-                prompt = blocks(request_for(model, trim(messages[:at])))
+                prompt = blocks(request_for(first, trim(messages[:at])))
                 marks = [0, 1, len(prompt) - 1]
-            costs[-1] += provider.price(prompt, marks)
-            view = "\n".join(text for text, _ in prompt)
+            for model in models:
+                costs[model][-1] += providers[model].price(prompt, marks)
+            view = "\n".join(text for text, _ in prompt) if kinds[0] or kinds[2] else ""
             for kind, items in enumerate(kinds):
                 needed[kind] += len(items)
                 kept[kind] += sum(item in view for item in items)
-    return costs, [have / need if need else 1.0 for have, need in zip(kept, needed, strict=True)]
+    retention = [have / need if need else 1.0 for have, need in zip(kept, needed, strict=True)]
+    return {model: Bill(costs[model], sum(costs[model]), retention) for model in models}
 
 
-def compare(title, traces, models):
-    conversations = [(messages, needs(messages)) for messages in traces]
-    print(f"\n{title}: cost against provider caching alone; retention of names, tool-only names, quoted lines")
-    for model in models:
-        alone, _ = bill(conversations, model, lambda messages: messages)
-        rows = {f"cap {limit}": bill(conversations, model, capped(limit)) for limit in CAPS}
-        rows |= {f"last {count}": bill(conversations, model, last(count)) for count in LAST_NS}
-        rows["caching alone"] = (alone, [1.0, 1.0, 1.0])
-        ours = bill(conversations, model)
-
-        def line(name, row, alone=alone):
-            return f"{name:<16}{sum(row[0]) / sum(alone) - 1:+7.1%}  " + " ".join(f"{kept:6.1%}" for kept in row[1])
-
-        dearer = [mine / theirs - 1 for mine, theirs in zip(ours[0], alone, strict=True) if mine > theirs]
-        print(f"  {model}\n    {line('useby', ours)}   dearer on {len(dearer)} of {len(alone)}", end="")
-        print(f", by at most {max(dearer):.1%}" if dearer else "")
-        for kind, label in enumerate(("names", "tool-only names")):
-            for family in ("cap", "last"):
-                fit = [name for name in rows if rows[name][1][kind] >= RETENTION and name.startswith((family, "cach"))]
-                best = min(fit, key=lambda name, rows=rows: sum(rows[name][0]))
-                against = sum(ours[0]) / sum(rows[best][0]) - 1
-                print(f"    {line(best, rows[best])}   best {family} at 95% of {label}; useby {against:+.1%}")
+def compare(conversations, models):
+    """By model: useby's bill, and each baseline's."""
+    policies = {ALONE: list} | {f"cap {n}": capped(n) for n in CAPS} | {f"last {n}": last(n) for n in LAST_NS}
+    baselines = {model: {} for model in models}
+    for _, group in groupby(models, format_of):
+        alike = list(group)
+        for name, trim in policies.items():
+            for model, found in bill(conversations, alike, trim).items():
+                baselines[model][name] = found
+    return {model: (bill(conversations, [model])[model], baselines[model]) for model in models}
 
 
-def time_prepare(traces):
-    """One task that never finishes, so that nothing leaves and the whole history is carried."""
-    steps = [message for messages in traces for message in messages[2:]]
-    messages = traces[0][:2]
-    for copy in range(4):  # each copy is spelled differently, or it would all be cut as a repeat
-        messages += [m | {"content": (m["content"] or "").replace("e", "eéèê"[copy])} for m in steps]
-    sizes = [len(json.dumps(message, ensure_ascii=False)) / 4 for message in messages]
-    start = next(at for at in range(len(messages)) if sum(sizes[:at]) >= 100_000)
-    print(f"\nprepare for a new turn, from 100,000 tokens ({start} messages) on: CPU time")
-    for model in ("claude-sonnet-4-5", "gpt-5.6", "gpt-5"):
-        conversation, times = Conversation("anthropic" if "claude" in model else "openai-chat"), []
-        whole = request_for(model, messages)
-        for at in range(start, start + 120):
-            if messages[at]["role"] == "assistant":
-                request = whole | {"messages": whole["messages"][: at - ("system" in whole)]}
-                began = time.thread_time()
-                conversation.prepare(request)
-                times.append((time.thread_time() - began) * 1e3)
-        median, high = statistics.median(times[1:]), statistics.quantiles(times[1:], n=10)[-1]
-        print(f"  {model:<20}median {median:.2f} ms, 90th percentile {high:.2f} ms; from cold {times[0]:.0f} ms")
+def best(baselines, family=""):
+    """The cheapest that holds the retention."""
+    fit = [name for name, found in baselines.items() if found.retention[0] >= RETENTION and name.startswith(family)]
+    return min(fit, key=lambda name: baselines[name].total, default=ALONE)
+
+
+def print_costs(results):
+    rows, retentions = [], []
+    for trace, by_model in results.items():
+        for model, (ours, baselines) in by_model.items():
+            alone, rival = baselines[ALONE], baselines[best(baselines)]
+            dearer = [a / b - 1 for a, b in zip(ours.costs, alone.costs, strict=True) if a > b]
+            target, is_met = {
+                ISOLATED: ("20% under the best", ours.total <= 0.8 * rival.total),
+                JOINED: ("70% under caching alone", ours.total <= 0.3 * alone.total),
+            }.get(trace, ("no dearer", ours.total <= alone.total))
+            names = [best(baselines, family) for family in ("cap", "last")]
+            rows.append(
+                [
+                    trace,
+                    model,
+                    f"{ours.total / alone.total - 1:+.1%}",
+                    *(f"{baselines[name].total / alone.total - 1:+.1%} ({name})" for name in names),
+                    f"{ours.total / rival.total - 1:+.1%}",
+                    f"{len(dearer)} of {len(ours.costs)}" + (f", by {max(dearer):.1%} at most" if dearer else ""),
+                    f"{target}, {verdict(is_met and ours.retention[0] >= RETENTION)}",
+                ]
+            )
+        ours, baselines = next(iter(by_model.values()))
+        for name, found in (("useby", ours), (best(baselines), baselines[best(baselines)])):
+            retentions.append([trace, name, *(f"{kept:.1%}" for kept in found.retention)])
+    print("Cost against provider caching alone\n")
+    header = ["Trace", "Prices", "useby", "Best cap", "Best keep-last", "useby against the best", "Dearer on", "Target"]
+    print_table(header, rows)
+    print_table(["Trace", "Policy", *RETENTIONS], retentions)
+
+
+def print_budgets(traces, results, model):
+    rows = []
+    for tokens in BUDGETS:
+        bills = {name: bill(traces[name], [model], output_tokens=tokens)[model] for name in (ISOLATED, JOINED)}
+        costs = [f"{found.total / results[name][model][1][ALONE].total - 1:+.1%}" for name, found in bills.items()]
+        rows.append([tokens, *costs, *(f"{kept:.1%}" for kept in bills[ISOLATED].retention)])
+    print(f"Other budgets, at the prices of {model}\n")
+    print_table(["`output_tokens`", ISOLATED, JOINED, *RETENTIONS], rows)
+
+
+def long_task(traces, tokens):
+    """One task that never finishes, so that all of it is carried; and where it reaches this size."""
+    steps, messages = [message for messages in traces for message in messages[2:]], traces[0][:2]
+    for copy in range(tokens // 30_000 + 2):  # each copy is spelled differently, or it would all be cut as a repeat
+        letter = chr(0xE0 + copy % 23) + "x" * (copy // 23) if copy else "e"
+        messages += [m | {"content": (m["content"] or "").replace("e", letter)} for m in steps]
+    sizes = accumulate(len(json.dumps(message, ensure_ascii=False)) / 4 for message in messages)
+    return messages, next(at for at, size in enumerate(sizes) if size >= tokens)
+
+
+def print_times(traces):
+    rows = []
+    for tokens in (100_000, 1_000_000):
+        messages, start = long_task(traces, tokens)
+        for model in ("claude-sonnet-4-5", "gpt-5.6", "gpt-5"):
+            whole, format = request_for(model, messages), format_of(model)
+            ends = [at - ("system" in whole) for at in range(start, start + 120) if messages[at]["role"] == "assistant"]
+            requests = [whole | {"messages": whole["messages"][:end]} for end in ends]
+            calls = {"`prepare`": Conversation(format, window=10 * tokens).prepare}
+            if tokens == 100_000 and model == "claude-sonnet-4-5":
+                calls["`stabilise`"] = partial(stabilise, format)
+                calls["`PrefixDoctor.observe`"] = partial(PrefixDoctor().observe, format)
+            for name, call in calls.items():
+                cold, *times = (cpu_seconds(call, request) for request in requests)
+                median, high = statistics.median(times), statistics.quantiles(times, n=10)[-1]
+                target = f"2 ms, {verdict(median < 2e-3)}" if (name, tokens) == ("`prepare`", 100_000) else ""
+                rows.append([name, f"{tokens:,}", model, *map(duration, (median, high, cold)), target])
+    print("CPU time for a new turn\n")
+    print_table(["Call", "Tokens", "Model", "Median", "90th percentile", "From cold", "Target"], rows)
+
+
+def cpu_seconds(call, request):
+    began = time.thread_time()
+    call(request)
+    return time.thread_time() - began
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--only", choices=["costs", "times"])
     arguments = parser.parse_args()
     models = list(PROVIDERS)[: 1 if arguments.quick else None]
     coding = [row["messages"] for row in load(arguments.data, "coding_swe_agent")]
-    compare("Coding tasks, isolated", coding, models)
-    compare("Coding tasks, joined", [coding[0] + [m for messages in coding[1:] for m in messages[1:]]], models)
-    for name in ("tau_airline", "tau_retail"):
-        compare(name, [row["messages"] for row in load(arguments.data, name)][:: 8 if arguments.quick else 1], models)
-    time_prepare(coding)
+    if arguments.only != "costs":
+        print(f"{machine()}\n")
+        print_times(coding)
+    if arguments.only != "times":
+        found = {ISOLATED: coding, JOINED: [coding[0] + [m for messages in coding[1:] for m in messages[1:]]]}
+        for name in ("tau_airline", "tau_retail"):
+            found[name] = [row["messages"] for row in load(arguments.data, name)][:: 8 if arguments.quick else 1]
+        traces = {name: [(messages, needs(messages)) for messages in each] for name, each in found.items()}
+        results = {name: compare(conversations, models) for name, conversations in traces.items()}
+        print_costs(results)
+        print_budgets(traces, results, models[0])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Tokens prefilled and time to first token on a llama.cpp server, with and without `Conversation`.
 
     llama-server --model MODEL.gguf --ctx-size 8192 --parallel 1 --cache-ram 0
-    python benchmarks/prefill.py --data FOLDER --server http://127.0.0.1:8080 [--quick]
+    python benchmarks/prefill.py --data FOLDER --server http://127.0.0.1:8080 [--requests 4]
 
 It sends the first requests of the shortest coding trace, in ChatML, and asks for one token.
 """
@@ -11,6 +11,8 @@ import json
 import time
 import urllib.request
 from pathlib import Path
+
+from timing import duration, print_table
 
 from useby.context import Conversation
 
@@ -43,22 +45,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--server", required=True)
-    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--requests", type=int, default=4, choices=range(2, 8))
     arguments = parser.parse_args()
     with (Path(arguments.data) / "coding_swe_agent.jsonl").open(encoding="utf-8") as file:
         messages = min((json.loads(line)["messages"] for line in file), key=len)
+    rows = []
     for title, has_clock, prepare in (
-        ("a clock in the system prompt, with useby", True, Conversation("openai-chat").prepare),
-        ("no clock, as it is", False, dict),
-        ("a clock in the system prompt, as it is", True, dict),
+        ("A clock in the system prompt, as it is", True, dict),
+        ("No clock, as it is", False, dict),
+        ("A clock, with `Conversation`", True, Conversation("openai-chat").prepare),
     ):
-        tokens, times = zip(
-            *run(arguments.server, messages, 2 if arguments.quick else 5, has_clock, prepare), strict=True
-        )
-        later = sum(times[1:]) / len(times[1:])
-        print(
-            f"{title}: {sum(tokens):,} tokens prefilled {tokens}; {later:.1f} s to first token after the first request"
-        )
+        tokens, times = zip(*run(arguments.server, messages, arguments.requests, has_clock, prepare), strict=True)
+        each = ", ".join(map(str, tokens))
+        rows.append([title, f"{sum(tokens):,}", each, duration(times[0]), duration(sum(times[1:]) / len(times[1:]))])
+    print_table(["Prompt", "Tokens prefilled", "By request", "First token, first request", "Later, mean"], rows)
 
 
 if __name__ == "__main__":
