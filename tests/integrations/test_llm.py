@@ -18,6 +18,7 @@ from useby.integrations.llm import wrap
 from useby.testing.model_server import ModelServer, Raw, ToolCall, sse, vector_of
 
 HELLO = [{"role": "user", "content": "hello"}]
+HOSTED = {"type": "tool_definition", "definition": {"type": "web_search_20250305"}}
 APIS = ["chat", "responses", "anthropic"]
 TLS = httpx2.create_ssl_context()  # each client would otherwise load the certificates again
 
@@ -359,6 +360,9 @@ def test_interleaved_tool_calls_come_back_through_the_sdks_accumulator(server, c
         ("responses", {"conversation": "conv_1"}),
         ("responses", {"tools": [{"type": "web_search"}]}),
         ("responses", {"input": [{"type": "item_reference", "id": "x"}]}),
+        ("responses", {"input": [{"type": "additional_tools", "role": "developer", "tools": [{"type": "mcp"}]}]}),
+        ("responses", {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}),
+        ("anthropic", {"messages": [{"role": "system", "content": [{"type": "tool_addition", "tool": HOSTED}]}]}),
         ("chat", {"web_search_options": {}}),
         ("chat", {"store": True}),
         ("anthropic", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
@@ -591,5 +595,111 @@ def test_a_run_records_no_credential_of_a_hosted_tool(server, tmp_path):
     hosted = {"type": "mcp", "authorization": "sk-tool", "headers": {"x-odd": "sk-header"}, "server_label": "shop"}
     with useby.Cache(f"sqlite:///{tmp_path}/store") as cache, cache.run("ticket"):
         create(cached(server, cache), "responses", tools=[hosted])
+        added = {"type": "additional_tools", "role": "developer", "tools": [hosted]}
+        create(cached(server, cache), "responses", input=[added])
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert (server.requests[0]["tools"], b"server_label" in stored, b"sk-" in stored) == ([hosted], True, False)
+
+
+@pytest.mark.parametrize(
+    "name", ["x-portkey-provider", "x-routing-key", "x-forwarded-user", "x-author", "x-max-tokens"]
+)
+def test_a_header_that_only_resembles_a_credential_is_in_the_key(client, name):
+    for way in ("extra_headers", "extra_query"):
+        first, other, again = (say(client, **{way: {name: value}}) for value in "aba")
+        assert first == again != other
+
+
+def test_each_page_of_a_list_replays_as_itself(server, cache, client):
+    def page(token):
+        return client.models.list(extra_query={"page_token": token}).id
+
+    with cache.run("ticket"):
+        recorded = [page("a"), page("b")]
+    with cache.replay("ticket"):
+        assert [page("b"), page("a")] == recorded[::-1]
+
+
+def test_a_credential_in_a_reply_is_not_recorded(server, tmp_path):
+    server.say(Raw({"value": "ek-secret", "expires_at": 7}), Raw({"access_token": "ek-token"}))
+    with useby.Cache(f"sqlite:///{tmp_path}/store") as cache:
+        client = cached(server, cache)
+        with cache.run("ticket"):
+            assert client.realtime.client_secrets.create().value == "ek-secret"
+            assert client.post("/oauth/token", body={"assertion": "ek-id"}, cast_to=object) == {
+                "access_token": "ek-token"
+            }
+        with cache.replay("ticket"):
+            replayed = client.realtime.client_secrets.create()
+    assert (replayed.value, replayed.expires_at) == ("redacted", 7)
+    assert b"ek-" not in b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_an_answer_that_counts_tokens_and_moderates_is_stored(server, cache, client):
+    claude = cached(server, cache, "anthropic")
+    server.say(Raw({"input_tokens": 8}), Raw({"results": [{"flagged": False}]}))
+
+    @cache.answer(volatility="static", model="m", prompt="p")
+    def ask():
+        count = claude.messages.count_tokens(model="claude-haiku-4-5", messages=HELLO).input_tokens
+        return [count, client.moderations.create(input="hello").results[0].flagged]
+
+    assert (ask(), ask.result().source, len(server.requests)) == ([8, False], "cached", 2)
+
+
+def message(model="claude-haiku-4-5", *blocks, **usage):
+    content = [*blocks, {"type": "text", "text": "yes"}]
+    return Raw({"model": model, "stop_reason": "end_turn", "content": content, "usage": usage})
+
+
+@pytest.mark.parametrize("cloud", ["Vertex", "Bedrock"])
+def test_anthropics_cloud_clients_are_cached(server, cache, cloud):
+    settings = {
+        "Vertex": {"region": "global", "project_id": "p", "access_token": "x"},
+        "Bedrock": {"aws_region": "us-east-1", "api_key": "x"},
+    }[cloud]
+    made = getattr(anthropic, f"Anthropic{cloud}")(
+        base_url=server.url, http_client=httpx2.Client(verify=TLS), **settings
+    )
+    client = wrap(made, cache, volatility="static")
+    server.say(message("small"), message("large"))
+    assert [create(client, "anthropic", model=name).model for name in "abab"] == ["small", "large"] * 2
+    assert len(server.requests) == 2
+
+
+def test_a_signed_request_is_not_rewritten(server, cache):
+    client = cached(server, cache, rewrite=lambda form, request: request | {"user": form})
+    say(client, extra_headers={"Authorization": "AWS4-HMAC-SHA256 x"})
+    assert "user" not in server.requests[0]
+
+
+def test_a_fallback_model_is_not_a_moved_alias(server, cache):
+    client = cached(server, cache, "anthropic")
+    server.say(message(), message("other", {"type": "fallback"}), message())
+    replies = [create(client, "anthropic", raw=True, max_tokens=count) for count in (1, 2, 2, 1)]
+    assert [reply.headers["x-useby-source"] for reply in replies] == ["live", "live", "live", "cached"]
+
+
+def test_compactions_and_long_cache_writes_are_priced_and_unknown_models_counted(server, cache):
+    client, hour = cached(server, cache, "anthropic"), {"ephemeral_1h_input_tokens": 1000}
+    steps = [{"type": "compaction", "input_tokens": 3000}, {"type": "message", "input_tokens": 1000}]
+    usage = {"input_tokens": 1000, "cache_creation_input_tokens": 1000, "cache_creation": hour, "iterations": steps}
+    server.say(message(**usage))
+    create(client, "anthropic")
+    create(client, "anthropic", model="home-made")
+    row = cache.stats()["functions"]["anthropic"]
+    assert (row["usd_spent"], row["unpriced"]) == (pytest.approx(0.004 + 0.002), 1)
+
+
+def test_an_error_whose_body_breaks_off_still_steers_the_retries(server, cache):
+    server.say(Raw(dropped([b"{"]), 429, {"x-should-retry": "false"}))
+    with pytest.raises(openai.RateLimitError):
+        say(cached(server, cache, settings={"max_retries": 2}))
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "local", [{"type": "shell", "environment": {"type": "local"}}, {"type": "tool_search", "execution": "client"}]
+)
+def test_tools_that_the_caller_runs_do_not_stop_caching(client, local):
+    assert create(client, "responses", tools=[local]).id == create(client, "responses", tools=[local]).id

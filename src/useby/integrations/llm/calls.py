@@ -19,8 +19,8 @@ from useby.core.io import IO
 from useby.core.keeper import log
 from useby.core.scope import current
 from useby.integrations.llm.aliases import model_tag, note_model
-from useby.integrations.llm.formats import EMBEDDINGS, FORMATS, Json, Reply, Usage
-from useby.integrations.llm.judge import judge, price, usage_of
+from useby.integrations.llm.formats import FORMATS, Json, Measure, Reply, Usage
+from useby.integrations.llm.judge import FROM_FALLBACK, judge, price, usage_of
 from useby.integrations.llm.question import split, text_of
 from useby.integrations.llm.requests import Asked, Requests
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 class Exchange(Struct, frozen=True, kw_only=True):
     """A request that a model answered. Observers must not change it."""
 
-    format: str  # "openai-chat", "openai-responses", "openai-embeddings" or "anthropic"
+    format: str  # such as "openai-chat", "openai-responses", "openai-embeddings" or "anthropic"
     endpoint: str
     request: Json  # as it was sent, after any rewrite, without credentials
     reply: Reply | None  # None if it could not be read
@@ -114,9 +114,8 @@ class ModelCalls:
 
     def rewritten(self, asked: Asked) -> bytes | None:
         """The body to send, if it is not the caller's own."""
-        if self._rewrite is None or asked.form in (None, EMBEDDINGS) or "sha256" in asked.request:
+        if self._rewrite is None or asked.form is None or not asked.form.turns or "sha256" in asked.request:
             return None
-        assert asked.form is not None
         return json.dumps(self._rewrite(asked.form.name, json.loads(asked.content)), separators=(",", ":")).encode()
 
     async def answered(self, io: IO, call: Call, sent: Asked, body: str | bytes, is_stream: bool) -> Answered:
@@ -127,9 +126,12 @@ class ModelCalls:
         counts = call.tally.counts
         counts["tokens_spent:input"] += usage.input
         counts["tokens_spent:output"] += usage.output
+        if usd is None and not isinstance(form, Measure):
+            counts["unpriced"] += 1
         tags = []
-        if reply is not None and reply.model and call.engine.mode != "off":
-            tags.append(model_tag(sent.endpoint.rpartition(form.path)[0], sent.request.get("model", ""), reply.model))
+        if reply is not None and reply.model and unfit != FROM_FALLBACK and call.engine.mode != "off":
+            server = sent.endpoint.rpartition(form.path)[0] or sent.endpoint.replace(":streamRaw", ":raw")
+            tags.append(model_tag(server, sent.request.get("model", ""), reply.model))
             is_noted = False
             with suppress(StoreUnavailable):
                 is_noted = await note_model(io, call.engine, tags[0], call.function.contract.lifetime)

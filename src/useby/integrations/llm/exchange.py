@@ -13,8 +13,10 @@ from useby.core.entry import MAX_VALUE_BYTES
 from useby.core.io import BLOCKING, IO, complete
 from useby.core.result import Result
 from useby.integrations.llm.calls import Answered, ModelCalls
-from useby.integrations.llm.requests import Asked
+from useby.integrations.llm.requests import Asked, redacted
 from useby.integrations.llm.wire import Wire, count_saved, labels, labels_of
+
+_STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
 
 
 async def exchange(wire: Wire, calls: ModelCalls, asked: Asked) -> Any:
@@ -24,7 +26,7 @@ async def exchange(wire: Wire, calls: ModelCalls, asked: Asked) -> Any:
         count_saved(call.tally.counts, work)
         return _served(wire, work)
     try:
-        if (content := calls.rewritten(asked)) is not None:
+        if (content := None if wire.is_signed() else calls.rewritten(asked)) is not None:
             request = wire.request
             asked = calls.requests.read(request.method, str(request.url), request.headers.raw, content)
         await wire.send(content)
@@ -64,13 +66,14 @@ def report(work: Work, answered: Answered, share: float = 1.0) -> None:
 class _Miss:
     def __init__(self, wire: Wire, calls: ModelCalls, sent: Asked, call: Call, work: Work) -> None:
         self.wire, self.calls, self.sent, self.call, self.work = wire, calls, sent, call, work
-        self.is_stream = "event-stream" in wire.upstream.headers.get("content-type", "") or (
-            sent.request.get("stream") is True
-        )
+        kind = wire.upstream.headers.get("content-type", "").lower()
+        self.is_stream = kind.startswith(_STREAM_TYPES) or sent.request.get("stream") is True
 
     async def finish(self, io: IO, body: bytes, broke: list[str] | None = None) -> Result[Any]:
         """A reply that broke off is a value too, so that a replay gives the same bytes and then the same error."""
         value = self.wire.value(body)
+        if self.sent.deals_in_credentials:
+            value["body"] = redacted(body)
         if broke:
             value["broke"] = broke
             self.work.spoil("the reply broke off")

@@ -31,6 +31,7 @@ class Usage(Struct, frozen=True):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0  # those of `cache_write` that are kept for an hour, at a higher price
 
 
 class Format(ABC):
@@ -48,6 +49,10 @@ class Format(ABC):
 
     @abstractmethod
     def usage(self, reply: Json) -> Usage: ...
+
+    def is_from_fallback(self, reply: Json) -> bool:
+        """Whether another model stood in for the one that was asked for."""
+        return False
 
     def assemble(self, events: list[Any]) -> Reply | None:
         """A stream's events as the reply that they add up to. None if the stream did not reach its end."""
@@ -175,9 +180,15 @@ class Responses(Format):
                 request.get(field)
                 for field in ("previous_response_id", "conversation", "background", "prompt", "store")
             )
-            or any(tool["type"] not in self._LOCAL_TOOLS for tool in request.get("tools") or ())
+            or not all(self._is_local(tool) for holder in (request, *items) for tool in holder.get("tools") or ())
+            or bool((request.get("prompt_cache_options") or {}).get("prewarm"))
             or any(item.get("type") in ("item_reference", None) and "role" not in item for item in items)
         )
+
+    def _is_local(self, tool: Json) -> bool:
+        if tool.get("type") == "shell":
+            return (tool.get("environment") or {}).get("type") == "local"
+        return tool.get("type", "mcp") in self._LOCAL_TOOLS or tool.get("execution") == "client"
 
     def flaw(self, reply: Json) -> str | None:
         if reply.get("status") != "completed":
@@ -212,8 +223,19 @@ class Messages(Format):
 
     def uses_server(self, request: Json) -> bool:
         return any(request.get(field) for field in ("container", "mcp_servers", "thread", "resumption")) or any(
-            not (tool.get("type") or "custom").startswith(self._LOCAL_TOOLS) for tool in request.get("tools") or ()
+            not (tool.get("type") or "custom").startswith(self._LOCAL_TOOLS) for tool in self._tools(request)
         )
+
+    def _tools(self, request: Json) -> Iterator[Json]:
+        yield from request.get("tools") or ()
+        for turn in request.get("messages") or ():
+            for block in turn["content"] if isinstance(turn.get("content"), list) else ():
+                if block.get("type") == "tool_addition" and (added := block["tool"].get("definition")):
+                    yield added
+
+    def is_from_fallback(self, reply: Json) -> bool:
+        steps = [*(reply.get("content") or ()), *((reply.get("usage") or {}).get("iterations") or ())]
+        return any(step.get("type") in ("fallback", "fallback_message") for step in steps)
 
     def flaw(self, reply: Json) -> str | None:
         if reply.get("stop_reason") not in ("end_turn", "stop_sequence", "tool_use"):
@@ -223,8 +245,11 @@ class Messages(Format):
     def usage(self, reply: Json) -> Usage:
         usage = reply.get("usage") or {}
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        fresh, output, read, written = (int(usage.get(name) or 0) for name in names)
-        return Usage(fresh + read + written, output, read, written)
+        # A compaction is billed, but left out of the totals.
+        parts = [usage, *(each for each in usage.get("iterations") or () if each.get("type") == "compaction")]
+        fresh, output, read, written = (sum(int(part.get(name) or 0) for part in parts) for name in names)
+        for_an_hour = int((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+        return Usage(fresh + read + written, output, read, written, for_an_hour)
 
     def assemble(self, events: list[Any]) -> Reply | None:
         whole, blocks = Reply(), {}
@@ -261,7 +286,8 @@ class Embeddings(Format):
     name, path, turns = "openai-embeddings", "/embeddings", ""
 
     def uses_server(self, request: Json) -> bool:
-        return not request.get("input") or not isinstance(request["input"], str | list)
+        # With late chunking, each vector depends on the other inputs.
+        return not request.get("input") or not isinstance(request["input"], str | list) or "late_chunking" in request
 
     def flaw(self, reply: Json) -> str | None:
         return None if all(item["embedding"] for item in reply["data"]) else "it is empty"
@@ -270,5 +296,29 @@ class Embeddings(Format):
         return _openai_usage(reply, "prompt_tokens", "completion_tokens")
 
 
-RESPONSES, EMBEDDINGS = Responses(), Embeddings()
-FORMATS: tuple[Format, ...] = (Chat(), RESPONSES, Messages(), EMBEDDINGS)
+class Measure(Format):
+    """Counts or classifies its input. It changes nothing, so an answer that used it may be stored."""
+
+    turns = ""
+
+    def __init__(self, name: str, path: str, field: str, like: Format) -> None:
+        self.name, self.path, self._field, self._like = name, path, field, like
+
+    def uses_server(self, request: Json) -> bool:
+        return self._like.uses_server(request)
+
+    def flaw(self, reply: Json) -> str | None:
+        return None if reply.get(self._field) else "it is empty"
+
+    def usage(self, reply: Json) -> Usage:
+        return Usage()
+
+
+RESPONSES, MESSAGES, EMBEDDINGS = Responses(), Messages(), Embeddings()
+FORMATS: tuple[Format, ...] = (Chat(), RESPONSES, MESSAGES, EMBEDDINGS)
+MEASURES = (
+    Measure("openai-moderations", "/moderations", "results", EMBEDDINGS),
+    Measure("openai-token-count", "/responses/input_tokens", "input_tokens", RESPONSES),
+    Measure("anthropic-token-count", "/v1/messages/count_tokens", "input_tokens", MESSAGES),
+    Measure("anthropic-token-count", "/count-tokens:rawPredict", "input_tokens", MESSAGES),
+)

@@ -8,6 +8,7 @@ from typing import Any
 
 from useby.integrations.llm.formats import MALFORMED, Format, Json, Reply, Usage, parse_reply
 
+FROM_FALLBACK = "a fallback model gave the reply"
 _LINE_END = re.compile(r"\r\n?")
 
 
@@ -32,6 +33,8 @@ def judge(form: Format, request: Json, body: str | bytes, is_stream: bool) -> tu
             return None, "the reply reports an error"
         if (reply := form.assemble(events) if is_stream else events[0]) is None:
             return None, "the stream did not reach its end"
+        if form.is_from_fallback(reply):
+            return reply, FROM_FALLBACK
         flaw = form.flaw(reply) or _misfit(form, request, reply)
     except MALFORMED:
         return reply if isinstance(reply, Reply) else None, "the reply could not be read"
@@ -91,6 +94,7 @@ def price(endpoint: str, models: list[str], usage: Usage) -> float | None:
         output_tokens=usage.output,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
+        cache_write_1h_tokens=usage.cache_write_1h or None,
     )
     for model in models:
         if (way := _provider_of(endpoint, model)) is not None:

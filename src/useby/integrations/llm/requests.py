@@ -11,15 +11,29 @@ import msgspec
 from msgspec import Struct
 
 from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest, is_plain
-from useby.integrations.llm.formats import FORMATS, MALFORMED, Format, Json
+from useby.integrations.llm.formats import FORMATS, MALFORMED, MEASURES, MESSAGES, Format, Json
 
 MEMO_BYTES = 8 * 2**20
 
-_CREDENTIAL = r"auth|cookie|key|token|secret|passw|credential|signature|^sig$|jwt"
+# Whole words only: x-portkey-provider and x-routing-key choose who answers, and a page_token which page.
+_CREDENTIAL = (
+    r"^key$|(^|[-_])(?<!page.)(?<!next.)(?<!continuation.)"
+    r"(auth|authorization|cookie|token|secret|password|credentials?|signature|sig|jwt|(api|access|subscription).?key)$"
+)
 _IS_CREDENTIAL = re.compile(_CREDENTIAL, re.IGNORECASE).search
+_MAY_BE_CREDENTIAL = re.compile(r"auth|key|token|secret|passw|credential|sig|jwt|code", re.IGNORECASE).search
 _CANNOT_CHANGE_THE_REPLY = re.compile(
     _CREDENTIAL + r"|^(host|accept(-encoding)?|connection|user-agent|date|baggage|b3|newrelic|transfer-encoding)$"
-    r"|^(content-|x-stainless-|x-b3-|x-datadog-|x-amz-date|x-forwarded-|langsmith-)|trace|(request|correlation)-?id"
+    r"|^(content-(length|type|encoding)|x-forwarded-(for|host|port|proto)|x-amz-(date|content-sha256))$"
+    r"|^(x-stainless-|x-b3-|x-datadog-|langsmith-)|(^|-)trace|(request|correlation)-?id$|idempotency-key$"
+).search
+# Where a client trades one credential for another, or makes and stores them.
+_DEALS_IN_CREDENTIALS = re.compile(
+    r"/(oauth2?|token|client_secrets|(admin_)?api_keys|service_accounts|credentials)(/|$)"
+    r"|/(realtime|chatkit)/\w*sessions$"
+).search
+_IS_BEDROCK_OR_VERTEX = re.compile(
+    r"/model/.+/invoke(-with-response-stream)?$|/publishers/anthropic/models/[^/]+:(streamR|r)awPredict$"
 ).search
 _SHOWN_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 _SECRET_FIELDS = ("api_key", "authorization", "authorization_token", "client_secret")
@@ -37,6 +51,7 @@ class Asked(Struct, frozen=True):
     request: Json  # as the key sees it
     content: bytes
     alias: str  # names this object, and so these arguments, within this process
+    deals_in_credentials: bool = False
 
 
 class Requests:
@@ -70,17 +85,27 @@ def _is_keyed(name: bytes) -> bool:
 @lru_cache(maxsize=256)
 def _locate(method: str, url: str) -> tuple[Format | None, str]:
     parts = urlsplit(url)
-    query = urlencode(sorted(pair for pair in parse_qsl(parts.query, True) if not _IS_CREDENTIAL(pair[0])))
+    pairs = [
+        (name, digest(value.encode()) if _MAY_BE_CREDENTIAL(name) else value)
+        for name, value in parse_qsl(parts.query, True)
+        if not _IS_CREDENTIAL(name)
+    ]
+    query = urlencode(sorted(pairs, key=lambda pair: pair[0]))
     endpoint = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl()
-    form = next((form for form in FORMATS if parts.path.endswith(form.path)), None)
+    form = next((form for form in (*FORMATS, *MEASURES) if parts.path.endswith(form.path)), None)
+    if form is None and _IS_BEDROCK_OR_VERTEX(parts.path):
+        form = MESSAGES
     return (form, endpoint) if form and method == "POST" else (None, f"{method} {endpoint}")
 
 
 def _read(method: str, url: str, headers: Headers, content: bytes) -> Asked:
     form, endpoint = _locate(method, url)
+    if form is None and _DEALS_IN_CREDENTIALS(urlsplit(url).path):
+        return Asked(None, True, endpoint, {}, {}, content, "", deals_in_credentials=True)
     try:
         request = _decode(content)
-        passes_through = form is None or form.uses_server(request)
+        # Bedrock streams in a binary framing, in which a whole reply cannot be told from a broken one.
+        passes_through = form is None or form.uses_server(request) or endpoint.endswith("-with-response-stream")
         request = _for_key(form, request)
         if not is_plain([[[request]]]):  # it may be nested too deep for a key
             canonical(request, room=MAX_DEPTH)
@@ -115,7 +140,23 @@ def _for_key(form: Format | None, request: Json) -> Json:
         for turn in turns:
             if "id" in turn and "role" in turn and "content" in turn:  # frameworks make these up anew in each run
                 del turn["id"]
+            if "tools" in turn:
+                turn["tools"] = [_without_secrets(each) for each in turn["tools"]]
     return request
+
+
+def redacted(body: str | bytes) -> str:
+    """What a run records of a reply that may hold a credential: its shape."""
+
+    def blank(fields: Json) -> Json:
+        shown = ("id", "object", "type", "token_type")
+        return {name: "redacted" if isinstance(v, str) and name not in shown else v for name, v in fields.items()}
+
+    try:
+        reply = json.loads(body, object_hook=blank)
+    except MALFORMED:
+        return ""
+    return json.dumps(reply) if isinstance(reply, dict) else ""
 
 
 def _without_secrets(fields: Json) -> Json:

@@ -1,5 +1,6 @@
 """One request's line to the provider, the same for sync and async clients and for httpx and httpx2."""
 
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,10 @@ class Wire:
         self.io, self.http, self.client, self.request = io, http, client, request
         self.upstream: Any = None
 
+    def is_signed(self) -> bool:
+        """An AWS signature covers the body, which then cannot be changed."""
+        return bool(self.request.headers.get("authorization", "").startswith("AWS4-"))
+
     async def send(self, content: bytes | None = None) -> None:
         """Through the transport that the client itself would have chosen. Raises SourceFailed for an error status."""
         request = self.request
@@ -35,7 +40,9 @@ class Wire:
         )
         upstream.request = request
         if not upstream.is_success:
-            body = (await self.read()).decode(errors="replace")
+            body = ""
+            with suppress(self.http.RequestError):  # its status and headers still tell the SDK whether to retry
+                body = (await self.read()).decode(errors="replace")
             headers_kept = {name: upstream.headers[name] for name in _STEERS_THE_CLIENT if name in upstream.headers}
             raise SourceFailed.carrying({"status": upstream.status_code, "headers": headers_kept, "body": body})
 
