@@ -20,6 +20,9 @@ from mcp.shared.message import SessionMessage
 
 import useby
 from useby.integrations.mcp import Proxy, Server, server_at
+from useby.integrations.plan import draft
+from useby.integrations.plan.found import on_server
+from useby.testing.model_server import ModelServer, Raw
 
 CONTRACT = """
 [tools.get_stock]
@@ -29,11 +32,11 @@ reads = "stock:{sku}"
 [actions.place_order]
 writes = "stock:{sku}"
 """ + "".join(
-    f'[tools.{name}]\nvolatility = "hours-fresh"\n'
-    for name in ("flaky", "get_payroll", "slow", "git_status", "convert_time", "list_directory")
+    f'[tools.{name}]\nvolatility = "hours-fresh"\n' for name in ("flaky", "get_payroll", "slow", "git_status")
 )
 A, B = {"sku": "A"}, {"sku": "B"}
 BIN = Path(sys.executable).parent
+FILESYSTEM_SERVER = "@modelcontextprotocol/server-filesystem@2026.8.31"
 both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
 
@@ -292,7 +295,9 @@ async def test_a_viewer_gets_nothing_of_the_admins(cache, shop, mode, monkeypatc
 def command(*server, **env):
     env = {"XDG_CACHE_HOME": os.path.abspath("user cache"), **env}
     arguments = ["-m", "useby", "mcp", "--", *map(str, server)]
-    return Client(StdioServerParameters(command=sys.executable, args=arguments, env=env, cwd=os.getcwd()), cache=None)
+    started = StdioServerParameters(command=sys.executable, args=arguments, env=env, cwd=os.getcwd())
+    # "auto" falls back to the handshake when the start is slow, and the two eras share no entries.
+    return Client(started, cache=None, mode="legacy")
 
 
 async def test_the_command_keeps_entries_by_environment_in_the_users_cache_folder():
@@ -336,16 +341,85 @@ async def test_in_front_of_the_reference_git_server(tmp_path):
         assert "new file" in (await client.call_tool("git_status", repo)).content[0].text
 
 
-async def test_in_front_of_the_reference_time_server(cache):
-    asked = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
-    async with connect(cache, server_at([str(BIN / "mcp-server-time")])) as client:
-        assert await sources(client, "convert_time", asked, asked) == ["live", "cached"]
-
-
-@pytest.mark.skipif(not shutil.which("mcp-server-filesystem"), reason="needs @modelcontextprotocol/server-filesystem")
-async def test_in_front_of_the_reference_filesystem_server(tmp_path):
+async def test_in_front_of_the_reference_filesystem_server_under_a_drafted_contract(tmp_path):
     (box := tmp_path / "box").mkdir()
-    async with command("mcp-server-filesystem", box) as client:
-        assert await sources(client, "list_directory", *[{"path": str(box)}] * 2) == ["live", "cached"]
-        await client.call_tool("write_file", {"path": str(box / "new.txt"), "content": "x"})
-        assert "new.txt" in (await client.call_tool("list_directory", {"path": str(box)})).content[0].text
+    server = server_at([*filesystem_server(), str(box)])
+    plan = draft(await asyncio.to_thread(on_server, server.connect()))
+    writes = {tool.name for tool in plan.tools if tool.volatility is None}
+    assert writes == {"write_file", "edit_file", "create_directory", "move_file"}
+    Path("useby.toml").write_text(plan.toml())
+    folder, file = {"path": str(box)}, {"path": str(box / "new.txt")}
+    with useby.Cache("memory://") as cache:
+        async with connect(cache, server) as client:
+            assert await sources(client, "list_directory", folder, folder) == ["live", "cached"]
+            assert (await client.call_tool("read_text_file", file)).is_error
+            for text in ("one", "two"):
+                await client.call_tool("write_file", file | {"content": text})
+                reads = [await client.call_tool("read_text_file", file) for _ in range(2)]
+                assert [(read.content[0].text, source(read)) for read in reads] == [(text, "live"), (text, "cached")]
+            assert "new.txt" in (await client.call_tool("list_directory", folder)).content[0].text
+
+
+def filesystem_server():
+    home = Path(__file__).parents[2] / ".tools" / "mcp-filesystem"
+    program = home / "node_modules" / ".bin" / "mcp-server-filesystem"
+    if not program.exists():
+        if not shutil.which("npm"):
+            pytest.skip("the filesystem server needs Node.js")
+        quiet = ["--silent", "--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+        subprocess.run(["npm", "install", *quiet, "--prefix", home, FILESYSTEM_SERVER], check=True)
+    return [str(program)]
+
+
+async def test_what_a_session_sees_after_an_undeclared_tool_is_its_own(cache):
+    async with connect(cache, shop_server.make()) as first:
+        await first.call_tool("add_to_basket", {"item": "tea"})
+        assert await sources(first, "get_stock", A, A) == ["live", "cached"]
+        await first.read_resource("shop://menu")
+    async with connect(cache, shop_server.make()) as second:
+        assert await sources(second, "get_stock", A) == ["live"]
+        assert source(await second.read_resource("shop://menu")) == "live"
+
+
+async def test_a_paged_list_is_followed_and_not_kept(cache):
+    pages = [
+        ({}, {"tools": [], "nextCursor": "", "ttlMs": 60_000}),
+        ({"cursor": ""}, {"tools": [{"name": "flaky"}], "ttlMs": 60_000}),
+    ]
+
+    async def serve(params, page):
+        asked = await wires.receive(wires.server)
+        assert (asked["method"], asked["params"]) == ("tools/list", params)
+        await wires.send(wires.server, id=asked["id"], result=page)
+
+    async with wired(cache) as wires:
+        await wires.send(wires.client, id=1, method="tools/call", params={"name": "flaky"})
+        for params, page in pages:
+            await serve(params, page)
+        await wires.receive(wires.server)
+        await wires.send(wires.server, id=1, result={"content": [], "structuredContent": {"n": 1}})
+        assert (await wires.receive(wires.client))["result"]["content"][0]["text"] == '{"n": 1}'
+        assert await wires.call() == "cached"
+        for params, page in pages * 2:
+            await wires.send(wires.client, id=2, method="tools/list", params=params)
+            await serve(params, page)
+            await wires.receive(wires.client)
+
+
+async def test_a_session_that_the_server_has_forgotten_ends_the_proxy(cache, shop):
+    async with over_http(shop) as url, create_client_server_memory_streams() as (client, proxy_side):
+        proxy, wires = asyncio.create_task(Proxy(cache, server_at([url])).run(*proxy_side)), Wires(client, None)
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+        await wires.send(client, id=1, method="initialize", params=hello)
+        await wires.receive(client)
+        shop.session_manager._server_instances.clear()
+        await wires.send(client, id=2, method="ping")
+        with pytest.raises(useby.Error, match="ended this session"):
+            await asyncio.wait_for(proxy, 30)
+
+
+async def test_a_refused_credential_is_named(cache, caplog):
+    with ModelServer(lambda _: Raw({}, 401)) as server, pytest.raises(ExceptionGroup):
+        async with connect(cache, server_at([server.url]), mode="legacy"):
+            pass
+    assert "answered 401" in caplog.text

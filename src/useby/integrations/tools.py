@@ -17,6 +17,7 @@ from useby.core.define import define
 from useby.core.drivers import call_async, call_sync
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.fingerprint import Transparent
+from useby.core.frame import open_frame
 from useby.core.result import Result
 from useby.core.scope import Freshness, current, with_freshness
 from useby.core.tags import Template
@@ -42,6 +43,12 @@ def offering_freshness(schema: Mapping[str, Any]) -> Json:
         "description": FRESHNESS_HELP,
     }
     return {**schema, "properties": {**(schema.get("properties") or {}), FRESHNESS_ARGUMENT: choice}}
+
+
+def spoil(reason: str) -> None:
+    """Keep the running tool's value out of the store."""
+    if frame := open_frame():
+        frame.spoil(reason)
 
 
 def is_decorated(code: object) -> bool:

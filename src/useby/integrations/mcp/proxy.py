@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.shared.message import SessionMessage
 from mcp.types import INTERNAL_ERROR, JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
@@ -60,7 +61,7 @@ class Proxy:
             with suppress(*_CLOSED):
                 task.result()
         if client not in done:
-            raise ServerStopped("The MCP server has stopped.")
+            raise ServerStopped("The MCP server has stopped, or has ended this session.")
 
     async def _listen_to_client(self, from_client: Any) -> None:
         async for received in from_client:
@@ -112,6 +113,8 @@ class Proxy:
     async def _listen_to_server(self, from_server: Any) -> None:
         async for received in from_server:
             if not isinstance(received, Exception):
+                if getattr(received.metadata, "error_type", None) is SessionNotFoundError:
+                    return  # only a new handshake helps, which a client makes when it starts the proxy again
                 await self._from_server(received.message)
 
     async def _from_server(self, message: Any) -> None:
@@ -127,7 +130,7 @@ class Proxy:
                 await requests.invalidate(requests.listed)
             elif message.method == "notifications/resources/updated" or "tasks/" in message.method:
                 await requests.invalidate(requests.everything)
-        elif self._upstream.takes(message) or str(message.id).startswith("useby-"):
+        elif self._upstream.takes(message):
             return
         else:
             method = self._passed_on.pop(message.id, "")
@@ -151,7 +154,7 @@ class Proxy:
             reply = {"result": {"content": content, "isError": True, "resultType": "complete"}}
         except Exception as error:  # the client must not be left waiting
             log.error("%s failed: %s", method, error, exc_info=not isinstance(error, (Error, *_CLOSED)))
-            reply = {"error": {"code": INTERNAL_ERROR, "message": f"useby: {error or type(error).__name__}"}}
+            reply = {"error": {"code": INTERNAL_ERROR, "message": f"useby: {str(error) or type(error).__name__}"}}
         kind = JSONRPCError if "error" in reply else JSONRPCResponse
         with suppress(*_CLOSED):
             await self._to_client.send(SessionMessage(kind(jsonrpc="2.0", id=request_id, **reply)))

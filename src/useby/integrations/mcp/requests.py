@@ -1,5 +1,7 @@
 """Answers the requests that may be cached: tool calls, lists and resources."""
 
+import json
+import os
 import re
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -11,14 +13,14 @@ from useby.core.decorate import FRESHNESS_ARGUMENT
 from useby.core.define import define
 from useby.core.drivers import call_async
 from useby.core.errors import StoreUnavailable
-from useby.core.frame import open_frame, valid_until
+from useby.core.frame import valid_until
 from useby.core.result import Result
 from useby.core.scope import current, with_freshness
 from useby.core.units import DAY
 from useby.integrations.failure import SourceFailed
 from useby.integrations.mcp.servers import Server
 from useby.integrations.mcp.upstream import Upstream
-from useby.integrations.tools import Json, Memo, Tool, offering_freshness
+from useby.integrations.tools import Json, Memo, Tool, offering_freshness, spoil
 
 if TYPE_CHECKING:
     from useby.cache import Cache
@@ -50,18 +52,24 @@ def _continues(params: Json) -> bool:
 
 class Requests:
     def __init__(self, cache: "Cache", server: Server, upstream: Upstream) -> None:
-        self._cache, self._server, self._upstream, self._memo = cache, server, upstream, Memo()
+        self._cache, self._server, self._upstream = cache, server, upstream
         self.everything, self.listed = f"@mcp:{server.place}", f"@mcp:{server.place}:listed"
         self.session: Json = {}  # what the client has told the server, outside any one request
         self.questions = 0  # how many the server has asked the client
+        self._belong_to(server.identity)
+
+    def _belong_to(self, owner: str) -> None:
+        """Say whose entries this session reads and stores from now on."""
+        self._owner, self._memo = owner, Memo()
         options = {
             "volatility": "static",
             "ttl": _LONGEST_TTL,
             "reads": [self.everything, self.listed],
-            "versions": {"server": server.identity},
+            "versions": {"server": owner},
         }
+        home = self._cache.home
         self._functions = {
-            method: define(cache.home, {}, "tool", _request, options | {"name": method}, can_be_asked_again=False)
+            method: define(home, {}, "tool", _request, options | {"name": method}, can_be_asked_again=False)
             for method in WITH_A_TTL
         }
 
@@ -75,6 +83,10 @@ class Requests:
             with suppress(SourceFailed):
                 await upstream.list_tools(_lasting_meta(params))
         described = upstream.tools.get(name, _UNLISTED)
+        file = self._cache.contract_file
+        if self._owner == self._server.identity and ("tool", name) not in file and ("action", name) not in file:
+            # It may change what this session alone is told, as choosing a database or a page does.
+            self._belong_to(os.urandom(16).hex())
         tool = self._memo.get(described, name, partial(self._tool, name, described))
         arguments = params.get("arguments") or {}
         if tool.is_read and _continues(params):
@@ -87,7 +99,7 @@ class Requests:
                 sent = sent | {"_meta": _lasting_meta(params)}
             result = await self._ask("tools/call", sent, own_id.pop() if own_id else None)
             if described is _UNLISTED:
-                _spoil("the server does not list this tool")
+                spoil("the server does not list this tool")
             return result
 
         try:
@@ -97,14 +109,17 @@ class Requests:
         data: Json = result.data
         if not tool.is_read or not isinstance(data.get("content"), list):
             return data
-        return _with_age(data, result) | {"content": [*data["content"], {"type": "text", "text": result.label()}]}
+        content = data["content"]
+        if not content and "structuredContent" in data:  # a client shows it only while there is no text
+            content = [{"type": "text", "text": json.dumps(data["structuredContent"], ensure_ascii=False)}]
+        return _with_age(data, result) | {"content": [*content, {"type": "text", "text": result.label()}]}
 
     def _tool(self, name: str, described: Json) -> Tool:
         file = self._cache.contract_file
         # A write that does not say what it touches may touch anything.
         tag = self.listed if "writes" in file.get(("action", name), {}) else self.everything
         schema = described.get("inputSchema") or {}
-        return Tool(self._cache, name, schema, described_as=[self._server.identity, described], more_tags=[tag])
+        return Tool(self._cache, name, schema, described_as=[self._owner, described], more_tags=[tag])
 
     async def read(self, request_id: str | int, method: str, params: Json) -> Json:
         """A list or a resource, kept for as long as the server's own `ttlMs` allows."""
@@ -114,10 +129,12 @@ class Requests:
 
         async def run() -> Json:
             result = await self._ask(method, params, request_id)
-            if isinstance(ttl := result.get("ttlMs"), int | float) and ttl > 0:
+            if params.get("cursor") is not None or result.get("nextCursor") is not None:
+                spoil("it is one page of several, and a cursor may not outlive its session")
+            elif isinstance(ttl := result.get("ttlMs"), int | float) and ttl > 0:
                 valid_until(call.started + min(ttl / 1000, _LONGEST_TTL))
             else:
-                _spoil("the server gave it no ttlMs")
+                spoil("the server gave it no ttlMs")
             return result
 
         result = await call_async(call, run)
@@ -141,13 +158,8 @@ class Requests:
         questions = self.questions
         result = await self._upstream.ask(method, params, request_id)
         if _continues(params) or result.get("resultType", "complete") != "complete" or questions != self.questions:
-            _spoil("it depends on what the client answered")
+            spoil("it depends on what the client answered")
         return result
-
-
-def _spoil(reason: str) -> None:
-    if frame := open_frame():
-        frame.spoil(reason)
 
 
 def _with_age(data: Json, result: Result[Any]) -> Json:

@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from useby.core.codec import canonical, digest
 from useby.core.errors import ContractError
+from useby.core.keeper import log
 
 MAX_EVENT_BYTES = 256 * 2**20
 # These differ from one shell to the next, and tell a server nothing.
@@ -67,11 +68,19 @@ def _header(written: str) -> tuple[str, str]:
     return name.strip().lower(), value
 
 
+async def _explain_refusal(response: httpx2.Response) -> None:
+    """The SDK reports every such status in the same words."""
+    if response.status_code in (401, 403):
+        log.error('The MCP server answered %d. Check --header "Authorization: ...".', response.status_code)
+
+
 @asynccontextmanager
 async def _http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
     # How long a tool may take is for the proxy's own client to say.
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http,
+        httpx2.AsyncClient(
+            headers=headers, timeout=httpx2.Timeout(30, read=None), event_hooks={"response": [_explain_refusal]}
+        ) as http,
         streamable_http_client(
             url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
         ) as streams,

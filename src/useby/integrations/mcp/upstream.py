@@ -1,6 +1,7 @@
 """The proxy's line to its server: it sends messages on, and matches replies to the requests that it awaits."""
 
 import asyncio
+import os
 from itertools import count
 from typing import Any
 
@@ -19,6 +20,7 @@ class Upstream:
         self._to_server, self._is_http = to_server, is_http
         self._awaited: dict[str | int, asyncio.Future[Any]] = {}
         self._numbers = count(1)
+        self._own_ids = f"useby-{os.urandom(4).hex()}-"  # the client may be another proxy
         self.version: str | None = None  # agreed in the handshake, where there is one
         self.tools: dict[str, Json] = {}  # as the server last described them
 
@@ -28,7 +30,7 @@ class Upstream:
 
     async def ask(self, method: str, params: Json, request_id: str | int | None = None) -> Json:
         """The server's result. A client's own id is kept, so that cancellation needs no translating."""
-        request_id = f"useby-{next(self._numbers)}" if request_id is None else request_id
+        request_id = f"{self._own_ids}{next(self._numbers)}" if request_id is None else request_id
         self._awaited[request_id] = waiting = asyncio.get_running_loop().create_future()
         try:
             await self.send(JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params))
@@ -43,10 +45,10 @@ class Upstream:
         return result
 
     def takes(self, reply: Any) -> bool:
-        """Whether a reply was awaited here."""
+        """Whether a reply is to one of the proxy's own requests."""
         if (waiting := self._awaited.get(reply.id)) is not None and not waiting.done():
             waiting.set_result(reply)
-        return waiting is not None
+        return waiting is not None or str(reply.id).startswith(self._own_ids)
 
     def learn(self, listing: Json) -> None:
         for tool in listing.get("tools") or ():
@@ -58,7 +60,7 @@ class Upstream:
         params: Json = {"_meta": meta} if meta else {}
         for _ in range(MAX_PAGES):
             self.learn(listing := await self.ask("tools/list", params))
-            if not listing.get("nextCursor"):
+            if listing.get("nextCursor") in (None, params.get("cursor")):  # an empty cursor is a cursor
                 return
             params = params | {"cursor": listing["nextCursor"]}
 

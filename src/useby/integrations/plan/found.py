@@ -29,8 +29,9 @@ def on_server(transport: Any) -> list[Described]:
             while len(tools) <= MAX_TOOLS:
                 page = await client.list_tools(cursor=cursor)
                 tools += [_from_json(tool.model_dump(by_alias=True, exclude_unset=True)) for tool in page.tools]
-                if not (cursor := page.next_cursor):
+                if page.next_cursor in (None, cursor):
                     return tools
+                cursor = page.next_cursor
         raise ContractError(f"it has more than {MAX_TOOLS:,}")
 
     try:
@@ -39,7 +40,7 @@ def on_server(transport: Any) -> list[Described]:
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
-        raise ContractError(f"The server did not list its tools: {cause or type(cause).__name__}.") from error
+        raise ContractError(f"The server did not list its tools: {str(cause) or type(cause).__name__}.") from error
 
 
 def in_module(name: str) -> list[Described]:
@@ -83,7 +84,7 @@ def _tools_in(value: Any, *, is_inside: bool = False) -> Iterator[Described]:
 
         yield _from_json(convert_to_openai_tool(value)["function"])
     elif "agents" in packages and hasattr(value, "params_json_schema"):
-        yield Described(value.name, value.description, value.params_json_schema)
+        yield Described(value.qualified_name, value.description, value.params_json_schema)
     elif "pydantic_ai" in packages and hasattr(value, "tool_def"):
         yield Described(value.name, value.description or "", value.tool_def.parameters_json_schema)
     elif "pydantic_ai" in packages and isinstance(getattr(value, "tools", None), dict):
