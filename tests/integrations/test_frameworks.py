@@ -4,6 +4,7 @@ import asyncio
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import agents
 import httpx2
@@ -17,8 +18,11 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool as langchain_tool
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+from langgraph.types import Command, interrupt
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -292,6 +296,7 @@ async def test_an_action_is_refused_when_what_it_relies_on_has_changed(framework
     assert ("did not run" in refused, "new" in refused, done, ran.count("empty")) == (True, True, "emptied", 1)
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 async def test_a_tool_that_sees_its_runs_context_is_keyed_by_it(framework, server, cache):
     def balance(runtime: framework.Context) -> str:
         """The user's balance."""
@@ -392,3 +397,109 @@ async def test_a_run_replays_with_no_model_and_no_tool(framework, server, open_c
             outputs.append(await agent.run())
         clock.advance("7d")
     assert (outputs[0], len(server.requests), ran) == (outputs[1], 6, ["list", "flaky", "create", "add", "list"])
+
+
+def signed_in():
+    return get_runtime().context["user"]
+
+
+def by_fetching() -> str:
+    """The user's balance."""
+    return signed_in()
+
+
+def by_name(runtime: Any) -> str:
+    """The user's balance."""
+    return runtime.context["user"]
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize("function", [by_fetching, by_name])
+async def test_every_way_to_a_langchain_runs_context_is_keyed(server, cache, function):
+    chain = LangChain(server, cache, [])
+    chain.agent = create_agent(chain.model, [langchain_tool("balance")(function)], middleware=[CacheMiddleware(cache)])
+    results = [await shown(server, chain, ToolCall("balance"), context={"user": user}) for user in "aba"]
+    assert ([result[0][0] for result in results], cache.stats()["total"]["hits"]) == (["a", "b", "a"], 1)
+
+
+async def test_a_hit_does_not_skip_a_later_middlewares_check_of_the_user(server, cache):
+    @wrap_tool_call
+    async def guard(request, handler):
+        message = await handler(request)
+        return message if request.runtime.context == "admin" else message.model_copy(update={"content": "denied"})
+
+    chain = LangChain(server, cache, TOOLS)
+    chain.agent = create_agent(chain.model, chain.tools, middleware=[CacheMiddleware(cache), guard])
+    results = [await shown(server, chain, LIST, context=user) for user in ("admin", "viewer")]
+    assert ["denied" in result[0] for result in results] == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize("framework", [LangChain, PydanticAI])
+async def test_a_tool_that_reads_the_conversation_is_not_served_in_another(framework, server, cache):
+    def balance(runtime: framework.Context) -> str:
+        """Count the messages."""
+        return str(len(runtime.state["messages"] if hasattr(runtime, "state") else runtime.messages))
+
+    first, second = await shown(server, framework(server, cache, [balance]), *[ToolCall("balance")] * 2)
+    assert first[0] != second[0]
+
+
+def test_a_persons_answer_to_an_interrupt_is_not_kept(server, cache):
+    @langchain_tool
+    def balance() -> str:
+        """Ask which account."""
+        return interrupt("which?")
+
+    node = ToolNode([balance], wrap_tool_call=CacheMiddleware(cache).wrap_tool_call)
+    graph = StateGraph(MessagesState).add_node("tools", node).set_entry_point("tools").compile(InMemorySaver())
+    config = {"configurable": {"thread_id": "1"}}
+    for answer in ("savings", "current"):
+        graph.invoke({"messages": [AIMessage("", tool_calls=[{"name": "balance", "args": {}, "id": answer}])]}, config)
+        assert graph.invoke(Command(resume=answer), config)["messages"][-1].content.startswith(answer)
+
+
+async def test_a_hit_does_not_skip_a_wrapped_toolsets_approval(server, cache):
+    guarded = pydantic_ai.FunctionToolset([list_folder]).approval_required(lambda ctx, *_: ctx.deps != "admin")
+    model, server.answer = PydanticAI(server, cache, []).agent.model, calling(LIST)
+    waiting = pydantic_ai.DeferredToolRequests
+    agent = pydantic_ai.Agent(model, toolsets=[CachedToolset(guarded, cache)], output_type=[str, waiting])
+    assert isinstance((await agent.run("go", deps="admin")).output, str)
+    for _ in range(2):
+        paused = await agent.run("go", deps="viewer")
+        approved = pydantic_ai.DeferredToolResults(approvals={paused.output.approvals[0].tool_call_id: True})
+        await agent.run(message_history=paused.all_messages(), deferred_tool_results=approved, deps="viewer")
+    assert ran == ["list"] * 3
+
+
+@pytest.mark.parametrize(("amount", "is_asked"), [(5, False), (500, True), ("500", True)])
+async def test_an_approval_policy_is_not_shown_unvalidated_arguments(server, cache, amount, is_asked):
+    async def is_large(context, arguments, call_id):
+        return arguments["amount"] == 500
+
+    @agents.function_tool(needs_approval=is_large)
+    def refund(amount: int) -> str:
+        """Refund."""
+        return "done"
+
+    agent = OpenAIAgents(server, cache, []).agent.clone(tools=wrap_tools([refund], cache))
+    server.answer = calling(ToolCall("refund", {"amount": amount}))
+    assert bool((await agents.Runner.run(agent, "go")).interruptions) == is_asked
+
+
+@pytest.mark.parametrize("behaviour", ["stop_on_first_tool", {"stop_at_tool_names": ["list_folder"]}])
+async def test_an_output_that_ends_the_run_has_no_label(server, cache, behaviour):
+    agent = OpenAIAgents(server, cache, TOOLS).agent
+    agent = agent.clone(tools=wrap_tools(agent.tools, cache), tool_use_behavior=behaviour, output_type=Listing)
+    server.answer = calling(LIST)
+    assert [(await agents.Runner.run(agent, "go")).final_output for _ in range(2)] == [Listing([])] * 2
+    assert (ran, cache.stats()["total"]["calls"]) == (["list"], 2)
+
+
+async def test_a_contract_does_not_reach_a_namesake_in_a_namespace(server, cache):
+    spaced = agents.tool_namespace(name="other", description="Another.", tools=[agents.function_tool(list_folder)])
+    (tool,) = wrap_tools(spaced, cache)
+    context = agents.tool_context.ToolContext(None, tool_name=tool.name, tool_call_id="1", tool_arguments="{}")
+    for _ in range(2):
+        await tool.on_invoke_tool(context, "{}")
+    assert ran == ["list"] * 2

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 from useby.context import RECOVERY_TOOL
 from useby.core.classes import annotations_of
 from useby.core.errors import StaleRead, missing_extra
-from useby.core.frame import open_frame
 from useby.core.result import Result
 from useby.integrations.failure import SourceFailed
-from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_freshness
+from useby.integrations.mentions import mentions
+from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_freshness, spoil
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
@@ -23,7 +23,7 @@ try:
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.prebuilt import InjectedState, ToolRuntime
     from langgraph.prebuilt.tool_node import ToolCallRequest
-    from langgraph.types import Command
+    from langgraph.types import Command, Interrupt
 except ImportError as error:
     raise missing_extra("langchain", error) from error
 
@@ -72,7 +72,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
         if _passes_through(request):
             return handler(request)
         tool, context = self._find(request, handler, is_async=False)
-        turn = _Turn(request)
+        turn = self._turn(request)
         try:
             result = tool.call(request.tool_call["args"], lambda args: turn.keep(handler(turn.asking(args))), context)
         except (SourceFailed, StaleRead) as error:
@@ -85,7 +85,7 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
         if _passes_through(request):
             return await handler(request)
         tool, context = self._find(request, handler, is_async=True)
-        turn = _Turn(request)
+        turn = self._turn(request)
 
         async def run(arguments: Json) -> Any:
             return turn.keep(await handler(turn.asking(arguments)))
@@ -96,17 +96,24 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
             return turn.failure(error)
         return turn.message(tool, result)
 
+    def _turn(self, request: ToolCallRequest) -> "_Turn":
+        tool = request.tool
+        return _Turn(
+            request, tool is not None and Interrupt in self._memo.get(tool, "injected", partial(_injected, tool))
+        )
+
     def _find(self, request: ToolCallRequest, handler: object, *, is_async: bool) -> tuple[Tool, object]:
         tool, name = request.tool, request.tool_call["name"]
         if tool is None:  # made up by the model, or supplied by a later middleware
             make = partial(Tool, self._cache, name, {}, described_as="langchain", code=self, is_async=is_async)
             return self._memo.get(self, (name, is_async), make), self._context(request, {InjectedState})
         injected = self._memo.get(tool, "injected", partial(_injected, tool))
-        # Calling the tool alone would skip any middleware that comes after this one.
-        if not injected and getattr(handler, "__qualname__", "").startswith("ToolNode."):
+        # A middleware that comes after this one sees the whole run, and calling the tool alone would skip it.
+        is_last = getattr(handler, "__qualname__", "").startswith("ToolNode.")
+        if not injected and is_last:
             return self._alone(tool), None
         found = self._memo.get(tool, is_async, partial(self._make, tool, is_async, None))
-        return found, self._context(request, injected) if injected - {InjectedToolCallId} else None
+        return found, None if is_last and injected == {InjectedToolCallId} else self._context(request, injected)
 
     def _alone(self, tool: BaseTool) -> Tool:
         is_async = inspect.iscoroutinefunction(_code(tool))
@@ -142,8 +149,8 @@ class CacheMiddleware(AgentMiddleware[Any, Any, Any]):
 class _Turn:
     """One tool call. A hit gets a message of its own, since ids differ from turn to turn."""
 
-    def __init__(self, request: ToolCallRequest) -> None:
-        self._request = request
+    def __init__(self, request: ToolCallRequest, may_interrupt: bool) -> None:
+        self._request, self._may_interrupt = request, may_interrupt
         self._live: Any = None
 
     def asking(self, arguments: Json) -> ToolCallRequest:
@@ -151,6 +158,8 @@ class _Turn:
 
     def keep(self, outcome: Any) -> Any:
         self._live = outcome
+        if self._may_interrupt:
+            spoil("it may depend on what a person answered")
         return _value(outcome)
 
     def message(self, tool: Tool, result: Result[Any]) -> Any:
@@ -179,8 +188,7 @@ def _passes_through(request: ToolCallRequest) -> bool:
 
 def _value(outcome: Any) -> Any:
     if not isinstance(outcome, ToolMessage):
-        if frame := open_frame():
-            frame.spoil("it is a command to the graph")
+        spoil("it is a command to the graph")
         return outcome
     if outcome.status == "error":
         raise SourceFailed.carrying(outcome.content)
@@ -208,17 +216,22 @@ def _schema(tool: BaseTool) -> Json:
 
 
 def _injected(tool: BaseTool) -> set[type]:
-    """What the framework passes to the tool, besides the model's arguments."""
-    code = _code(tool)
-    hints = [hint for name, hint in annotations_of(inspect.unwrap(code), {}).items() if name != "return"]
-    found = {
-        cls
-        for hint in hints
-        for cls in (hint, get_origin(hint), *get_args(hint))
-        if cls in (ToolRuntime, RunnableConfig)
-    }
+    """What the tool gets from the framework besides the model's arguments, or fetches from it."""
+    own = [getattr(tool, name, None) for name in ("func", "coroutine")]
+    codes = [inspect.unwrap(code) for code in (own if any(own) else (tool._run, tool._arun)) if code is not None]
+    hints = {name: hint for code in codes for name, hint in annotations_of(code, {}).items() if name != "return"}
+    parts = (cls for hint in hints.values() for cls in (hint, get_origin(hint), *get_args(hint)))
+    found = {cls for cls in parts if cls in (ToolRuntime, RunnableConfig)}
     with suppress(AttributeError):
-        for field in tool.get_input_schema().model_fields.values():  # type: ignore[union-attr]
+        fields = tool.get_input_schema().model_fields  # type: ignore[union-attr]
+        for field in fields.values():
             marks = (mark if isinstance(mark, type) else type(mark) for mark in field.metadata)
             found |= {mark for mark in marks if issubclass(mark, InjectedToolArg)}
-    return found
+        if "runtime" in fields:  # LangGraph goes by the name alone
+            found.add(ToolRuntime)
+    named = mentions(*codes)
+    if not named.isdisjoint(("get_runtime", "get_config", "ensure_config")):
+        found.add(ToolRuntime)
+    if ToolRuntime in found and "messages" in named:
+        found.add(InjectedState)
+    return found | {Interrupt} if "interrupt" in named else found

@@ -4,12 +4,15 @@ import copy
 import inspect
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from useby.core.decorate import FRESHNESS_ARGUMENT
 from useby.core.errors import Error, StaleRead, missing_extra
 from useby.core.result import Result
 from useby.integrations.failure import SourceFailed
-from useby.integrations.tools import Json, Tool, is_decorated, offering_freshness
+from useby.integrations.mentions import mentions
+from useby.integrations.tools import Json, Tool, is_decorated, offering_freshness, spoil
 
 try:
     from agents import FunctionTool, ItemHelpers, ToolOutputText
@@ -34,28 +37,55 @@ def wrap_tools(tools: Iterable[T], cache: "Cache", *, key: Callable[[Any], objec
 
 
 def _wrap(original: FunctionTool, cache: "Cache", key: Callable[[Any], object] | None) -> Any:
+    if isinstance(original.on_invoke_tool, _Invoker):
+        original = original.on_invoke_tool.original
     code = getattr(original, "__wrapped__", None)
     if is_decorated(code):
         return original
     wrapped = copy.copy(original)
     wrapped.on_invoke_tool = invoker = _Invoker(original, code, cache, key)
+    if callable(original.needs_approval):
+        wrapped.needs_approval = partial(_needs_approval, original)
     if invoker.tool.is_read:
         schema = offering_freshness(copy.deepcopy(original.params_json_schema))
         wrapped.params_json_schema = ensure_strict_json_schema(schema) if original.strict_json_schema else schema
     return wrapped
 
 
+async def _needs_approval(original: Any, context: Any, arguments: Json, call_id: str) -> Any:
+    """The SDK asks a person if validation would change what the policy sees, but only for an invoker of its own."""
+    own = {name: value for name, value in arguments.items() if name != FRESHNESS_ARGUMENT}
+    if prepare := getattr(original.on_invoke_tool, "prepare_arguments", None):
+        if (prepared := prepare(json.dumps(own), original.name)) is not None and not prepared.unchanged:
+            return True
+    needed = original.needs_approval(context, own, call_id)
+    return await needed if inspect.isawaitable(needed) else needed
+
+
+def _ends_the_run(context: ToolContext[Any], tool: FunctionTool) -> bool:
+    """Whether the output goes to the program, not to the model."""
+    behaviour = getattr(getattr(context, "agent", None), "tool_use_behavior", "run_llm_again")
+    if isinstance(behaviour, dict):
+        return not {tool.name, tool.qualified_name}.isdisjoint(behaviour["stop_at_tool_names"])
+    return bool(behaviour != "run_llm_again")
+
+
 class _Invoker:
     def __init__(self, original: FunctionTool, code: Any, cache: "Cache", key: Callable[[Any], object] | None) -> None:
-        self._original, self._key = original, key or (lambda context: context)
+        self.original, self._key = original, key or (lambda context: context)
         self._takes_context = (
             not inspect.isroutine(code) or function_schema(code, strict_json_schema=False).takes_context
         )
+        self._unfit = None
+        if original._mcp_tool_binding is not None:
+            self._unfit = "the SDK hides whether an MCP tool failed, so put useby mcp in front of its server"
+        elif self._takes_context and "turn_input" in mentions(code):
+            self._unfit = "it reads the conversation"
         self.tool = Tool(
             cache,
-            original.name,
+            original.qualified_name,
             original.params_json_schema,
-            described_as=["openai-agents", original.description, original.qualified_name],
+            described_as=["openai-agents", original.description],
             code=code or original.on_invoke_tool,
             run_alone=None if self._takes_context else self._run_alone,
         )
@@ -66,23 +96,23 @@ class _Invoker:
         except ValueError:
             arguments = None
         if not isinstance(arguments, dict):  # the tool tells the model what is wrong
-            return await self._original.on_invoke_tool(context, text)
+            return await self.original.on_invoke_tool(context, text)
         try:
             result = await self.tool.acall(
                 arguments,
                 lambda given: self._run(context, given),
-                [self._key(context.context)] if self._takes_context else None,
+                [self._key(context.context)] if self._takes_context and self.tool.is_read else None,
             )
         except SourceFailed as failure:
             return failure.reply
         except StaleRead as stale:
             return str(stale)
-        return self._labelled(result)
+        return result.data if _ends_the_run(context, self.original) else self._labelled(result)
 
     async def _run(self, context: ToolContext[Any], arguments: Json) -> Any:
         """The SDK turns an exception into an ordinary string, which must not be taken for a value."""
         failures: list[BaseException] = []
-        invoke: Any = self._original.on_invoke_tool
+        invoke: Any = self.original.on_invoke_tool
         if report := getattr(invoke, "_on_handled_error", None):
             invoke = copy.copy(invoke)
 
@@ -96,17 +126,21 @@ class _Invoker:
             if isinstance(failures[0], Error) and not isinstance(failures[0], StaleRead):
                 raise failures[0]
             raise SourceFailed.carrying(output)
+        if self._unfit:
+            spoil(self._unfit)
+        elif self.original._is_agent_tool and not output:
+            spoil("its agent gave no output, as when it waits for an approval")
         return output
 
     async def _run_alone(self, arguments: Json) -> Any:
         context: ToolContext[None] = ToolContext(
-            None, tool_name=self.tool.name, tool_call_id="useby", tool_arguments=json.dumps(arguments)
+            None, tool_name=self.original.name, tool_call_id="useby", tool_arguments=json.dumps(arguments)
         )
         return await self._run(context, arguments)
 
     def _labelled(self, result: Result[Any]) -> Any:
         output = result.data
-        if not self.tool.is_read or self._original.output_json_schema is not None:
+        if not self.tool.is_read or self.original.output_json_schema is not None:
             return output
         if isinstance(shown := ItemHelpers._convert_tool_output(output), str):
             return f"{shown}\n{result.label()}"

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from useby.core.codec import canonical
 from useby.core.decorate import FRESHNESS_ARGUMENT
 from useby.core.errors import StaleRead, missing_extra
-from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_freshness
+from useby.integrations.mentions import mentions
+from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_freshness, spoil
 
 try:
     from pydantic_ai import FunctionToolset, ModelRetry, RunContext, ToolReturn, ToolReturnPart, WrapperToolset
@@ -56,23 +57,38 @@ class CachedToolset(WrapperToolset[Any]):
     async def call_tool(self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]) -> Any:
         tool = tool.original if isinstance(tool, _Offered) else tool
         source = _source(self.wrapped, name)
-        run = partial(self.wrapped.call_tool, name, ctx=ctx, tool=tool)
         if source is not None and is_decorated(source.function):
-            return await run(tool_args)
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         ours = self._tool(name, source, tool.tool_def if source is None else source.tool_def)
-        context = (
-            None if source is not None and not source.takes_ctx else [self.key(ctx.deps) if self.key else ctx.deps]
-        )
+        is_alone = self._is_alone(source)
+
+        async def run(arguments: Json) -> Any:
+            if ctx.tool_call_approved and not is_alone:  # a hit would skip whatever asked for the approval
+                spoil("it needed approval")
+            if self._reads_the_conversation(source):
+                spoil("it reads the conversation")
+            return await self.wrapped.call_tool(name, arguments, ctx, tool)
+
         try:
+            context = None if is_alone or not ours.is_read else [self.key(ctx.deps) if self.key else ctx.deps]
             result = await ours.acall(tool_args, run, context)
         except StaleRead as stale:
             raise ModelRetry(str(stale)) from stale
         return _labelled(result.data, result.label()) if ours.is_read else result.data
 
+    def _is_alone(self, source: Any) -> bool:
+        """Whether nothing sees the run's context: neither the function, nor a toolset that is wrapped around it."""
+        return type(self.wrapped) is FunctionToolset and source is not None and not source.takes_ctx
+
+    def _reads_the_conversation(self, source: Any) -> bool:
+        if source is None or not source.takes_ctx:
+            return False
+        named = self._memo.get(source, mentions, partial(mentions, source.function))
+        return not named.isdisjoint(("messages", "prompt"))
+
     def _tool(self, name: str, source: Any, definition: Any) -> Tool:
         schema, described_as = definition.parameters_json_schema, ["pydantic-ai", definition.description]
-        # Calling the function alone would skip any toolset that is wrapped around its own.
-        is_alone = type(self.wrapped) is FunctionToolset and source is not None and not source.takes_ctx
+        is_alone = self._is_alone(source)
         make = partial(
             Tool,
             self.cache,
