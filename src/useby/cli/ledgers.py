@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from useby.core.codec import ANY, to_json
 from useby.core.errors import ContractError, LedgerUnavailable
-from useby.core.ledger import Ledger, Run, Snapshot, label
-from useby.core.units import iso
+from useby.core.ledger import Ledger, Run, label
 from useby.ledger import BESIDE_THE_STORE, ledger_for, named_ledger, open_ledger
 from useby.ledger.evidence import Summary
 from useby.ledger.sql import SQLLedger
@@ -61,35 +59,6 @@ def named_run(ledger: Ledger, id: str, tenant: str | None) -> Run:
     if (run := find_run(ledger, id, tenant)) is None:
         raise ContractError(f"The ledger {ledger.where} has no run {id!r}. `useby runs` lists them.")
     return run
-
-
-def run_report(run: Run) -> dict[str, Any]:
-    times = {"started_at": iso(run.started_at), "updated_at": iso(run.updated_at)}
-    counts = {"steps": run.steps, "attempts": run.attempts, "held": run.is_held, "head": run.head}
-    return {"id": run.id, "tenant": run.tenant or None} | times | counts
-
-
-def decoded(data: bytes) -> Any:
-    return to_json(ANY.decode(data)) if data else None
-
-
-def value_report(record: Snapshot) -> dict[str, Any]:
-    return {
-        "kind": record.kind,
-        "name": record.name,
-        "arguments": decoded(record.arguments),
-        "data": decoded(record.value),
-        "cache_id": record.cache_id or None,
-        "tenant": record.tenant or None,
-        "principal": record.principal or None,
-        "as_of": iso(record.as_of) if record.cache_id else None,
-        "data_window": record.window,
-        "sources": [
-            {"publisher": each.publisher, "url": each.url, "fetched_at": iso(each.fetched_at), "field": each.field}
-            for each in record.sources
-        ],
-        "inputs": [{"name": each.name, "cache_id": each.cache_id, "as_of": iso(each.as_of)} for each in record.inputs],
-    }
 
 
 def amounts(counts: dict[str, Any]) -> str:

@@ -44,7 +44,7 @@ def diff(before: Iterable[Step], after: Iterable[Step]) -> Diff:
     for place, (step, match) in enumerate(pairs):
         if match is None:
             found.append((place, "calls", step, new[queue.popleft()] if (queue := added[step.name]) else None))
-        elif _outcome(step) != _outcome(other := new[match]):
+        elif outcome_of(step) != outcome_of(other := new[match]):
             found.append((place, "facts" if step.kind in ("tool", "action") else "model", step, other))
     in_order = [(place, step, match) for place, (step, match) in enumerate(pairs) if step.kind == "action"]
     latest = -1
@@ -90,7 +90,7 @@ def _seen_by_the_agent(steps: Iterable[Step]) -> list[Step]:
     return seen
 
 
-def _outcome(step: Step) -> tuple[Any, ...]:
+def outcome_of(step: Step) -> tuple[Any, ...]:
     return step.value, step.raised and (step.raised.classes[0], step.raised.message), step.interrupted
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from useby.cli.ledgers import LedgerUrl, Tenant, decoded, existing_ledger
+from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
 from useby.core.ledger import Action, label
@@ -14,6 +14,7 @@ from useby.core.units import iso
 from useby.ledger.diff import shown_call
 from useby.ledger.evidence import all_actions
 from useby.ledger.once import Once, fate_of, is_alive
+from useby.ledger.reports import decoded
 
 
 def command(

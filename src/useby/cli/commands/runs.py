@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger, run_report
+from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger
 from useby.cli.options import AsJson, Url, print_json
 from useby.cli.tables import print_table
 from useby.core.ledger import label
 from useby.core.units import iso, seconds
+from useby.ledger.reports import run_report
 
 
 def command(

@@ -5,24 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from useby.cli.ledgers import (
-    LedgerUrl,
-    Tenant,
-    amounts,
-    decoded,
-    existing_ledger,
-    find_run,
-    run_report,
-    value_report,
-)
+from useby.cli.ledgers import LedgerUrl, Tenant, amounts, existing_ledger, find_run
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
-from useby.core.ledger import ChainedStep, KeptSnapshot, Run, Step, label
+from useby.core.ledger import KeptSnapshot, Run, Step, label
 from useby.core.units import MINUTE, iso, roughly
 from useby.ledger.chain import all_steps
 from useby.ledger.compare import brief
 from useby.ledger.diff import shown_call
 from useby.ledger.exceptions import name_of
+from useby.ledger.reports import decoded, run_report, step_report, value_report
 
 
 def command(
@@ -37,7 +29,7 @@ def command(
         if (run := find_run(opened, what, tenant)) is not None:
             steps = list(all_steps(opened, run))
             if as_json:
-                print_json(run_report(run) | {"steps": [_step_report(each) for each in steps]})
+                print_json(run_report(run) | {"steps": [step_report(each) for each in steps]})
             else:
                 _print_run(run, [each.step for each in steps], 2**31 if full else 200)
         elif (kept := opened.snapshot(label(what.strip()))) and (
@@ -47,22 +39,6 @@ def command(
             print_json(report) if as_json else _print_snapshot(kept, report)
         else:
             raise ContractError(f"The ledger {opened.where} has no run or snapshot {what!r}. `useby runs` lists runs.")
-
-
-def _step_report(chained: ChainedStep) -> dict[str, Any]:
-    step = chained.step
-    plain = ("attempt", "opening", "number", "parent", "role", "source", "reason", "age", "seconds", "is_stale")
-    return (
-        {"position": chained.position, "at": iso(step.at)}
-        | value_report(step)
-        | {name: getattr(step, name) for name in plain}
-        | {
-            "raised": step.raised and {"type": name_of(step.raised), "message": step.raised.message},
-            "interrupted": step.interrupted or None,
-            "missing": step.missing or None,
-            "hash": chained.hash,
-        }
-    )
 
 
 def _print_run(run: Run, steps: list[Step], width: int) -> None:
