@@ -169,6 +169,10 @@ class Ledger(ABC):
     def keep(self, cache_id: str, until: float) -> bool:
         """Durably keep a snapshot at least this long, whatever the retention and cap. False if there is none."""
 
+    def promised_until(self, cache_id: str) -> float | None:
+        """The latest moment given to `keep`, or zero. None if there is no such snapshot."""
+        return None if (kept := self.snapshot(cache_id)) is None else kept.promised_until
+
     @abstractmethod
     def open_run(self, key: RunKey, now: float, *, is_retry: bool = False) -> Run:
         """Create the run, or count one more opening of it and, for a retry, one more attempt."""
@@ -195,8 +199,11 @@ class Ledger(ABC):
         """A page of runs, last started first. `saw` is a cache_id; `after` is the last run's `started_at` and `key`."""
 
     @abstractmethod
-    def steps(self, key: RunKey, after: int = 0, limit: int = 1000, *, whole: bool = True) -> list[ChainedStep]:
-        """A page of a run's steps, past position `after`. Unless `whole`, long arguments and values are left empty."""
+    def steps(self, key: RunKey, after: int = 0, limit: int = 1000, *, longest: int | None = None) -> list[ChainedStep]:
+        """A page of a run's steps, past position `after`.
+
+        Arguments and values that take more than `longest` bytes, as they are stored, may be left empty.
+        """
 
     @abstractmethod
     def hold(self, key: RunKey, is_held: bool = True) -> bool:

@@ -152,7 +152,7 @@ def _check_agreement(items: Iterable[Item], ledger: Ledger) -> None:
             here = ledger.run(item.key)
             shared = 0 if here is None else min(here.steps, item.steps)
         elif isinstance(item, ChainedStep) and here is not None and item.position == shared:
-            if [each.hash for each in ledger.steps(here.key, shared - 1, 1, whole=False)] != [item.hash]:
+            if [each.hash for each in ledger.steps(here.key, shared - 1, 1, longest=0)] != [item.hash]:
                 raise BadEvidence(
                     f"The ledger {ledger.where} already has a run {here.id!r}, with other steps. Nothing was "
                     "imported. Name another ledger with --ledger."

@@ -58,6 +58,10 @@ _PUT_RUN = f"INSERT INTO runs ({_RUN}, keep_until) VALUES (?, ?, ?, ?, 0, ?, ?, 
 _THE_RUN = "tenant = ? AND id = ?"
 _ADVANCE = "UPDATE runs SET steps = ?, head = ?, updated_at = ?, keep_until = ? WHERE number = ?"
 _WHOLE = "t.body, t.arguments, a.data, t.value, v.data"
+_SHORT = "t.body" + "".join(
+    f", CASE WHEN length({blob}.data) > {{0}} THEN NULL ELSE {column} END"
+    for blob, column in (("a", "t.arguments"), ("a", "a.data"), ("v", "t.value"), ("v", "v.data"))
+)
 _WITH_BLOBS = "t LEFT JOIN blobs a ON a.digest = t.arguments LEFT JOIN blobs v ON v.digest = t.value"
 _SNAPSHOTS = f"SELECT t.first_seen, t.last_seen, t.promised_until, {_WHOLE} FROM snapshots {_WITH_BLOBS} WHERE "
 _ACTIONS = "SELECT id, key, state, owner, alive_until, body FROM actions WHERE "
@@ -138,6 +142,10 @@ class SQLLedger(Ledger):
             WHERE cache_id = ? RETURNING 1"""
         return self._change("durable", sql, float(until), float(until), cache_id)
 
+    def promised_until(self, cache_id: str) -> float | None:
+        sql = "SELECT promised_until FROM snapshots WHERE cache_id = ?"
+        return next((row[0] for row in self._transact("glance", lambda session: session.query(sql, (cache_id,)))), None)
+
     def open_run(self, key: RunKey, now: float, *, is_retry: bool = False) -> Run:
         sql = f"""{_PUT_RUN} DO UPDATE SET openings = runs.openings + 1, attempts = runs.attempts + ?,
             {_later("runs", "keep_until")} RETURNING {_RUN}"""
@@ -196,9 +204,9 @@ class SQLLedger(Ledger):
             _run, f"SELECT {_RUN} FROM runs WHERE {' AND '.join(terms) or 'TRUE'} {order}", *values, limit
         )
 
-    def steps(self, key: RunKey, after: int = 0, limit: int = 1000, *, whole: bool = True) -> list[ChainedStep]:
-        source = f"{_WHOLE} FROM steps {_WITH_BLOBS}" if whole else "t.body, NULL, NULL, NULL, NULL FROM steps t"
-        sql = f"""SELECT t.position, t.digest, t.hash, {source}
+    def steps(self, key: RunKey, after: int = 0, limit: int = 1000, *, longest: int | None = None) -> list[ChainedStep]:
+        columns = _WHOLE if longest is None else _SHORT.format(int(longest))
+        sql = f"""SELECT t.position, t.digest, t.hash, {columns} FROM steps {_WITH_BLOBS}
             WHERE t.run = (SELECT number FROM runs WHERE {_THE_RUN}) AND t.position > ? ORDER BY t.position LIMIT ?"""
         return self._select(_chained, sql, *key, after, limit)
 

@@ -61,6 +61,7 @@ class LedgerContract:
         ledger.put_snapshots([seen("promised"), seen("not")])
         assert [ledger.keep("promised", EXPIRED + 10), ledger.keep("promised", NOW)] == [True, True]
         assert not ledger.keep("other", NOW)
+        assert [ledger.promised_until(id) for id in ("promised", "not", "other")] == [EXPIRED + 10, 0, None]
         ledger.put_snapshots([seen("promised")])
         ledger.collect_all(EXPIRED - 2)
         assert ledger.lacks(["promised", "not"]) == set()
@@ -76,7 +77,8 @@ class LedgerContract:
         assert (run.steps, run.openings, run.attempts) == (5, 2, 1)
         assert [each.step for each in all_steps(ledger, run)] == steps
         assert [each.position for each in ledger.steps(RUN, 1, 2)] == [2, 3]
-        assert ledger.steps(RUN, whole=False)[0].step == replace(steps[0], value=b"")
+        assert ledger.steps(RUN, longest=0)[0].step == replace(steps[0], value=b"")
+        assert ledger.steps(RUN, longest=len(LONG) + 1)[0].step == steps[0]
         assert fault_in(ledger, run) is None
         assert ledger.lacks(["f_0", "f_4"]) == set()
 
