@@ -10,6 +10,7 @@ from useby.core.entry import Entry
 from useby.core.io import IO
 from useby.core.read import BodyNeeded, read
 from useby.core.result import Result
+from useby.core.scope import Lane
 
 Begin = Callable[[IO, Call], Awaitable[Result[Any] | Work]]
 
@@ -32,6 +33,9 @@ class Witness(Protocol):
 
     def saw(self, call: Call, entry: Entry, read_at: float, is_hit: bool) -> None:
         """Take a snapshot, to be written later. It neither waits nor fails."""
+
+    def links(self, arguments: bytes, lane: Lane, sharing: int, result: Result[Any]) -> dict[str, str | None]:
+        """An envelope's `evidence_url` and `replay_endpoint`, or nothing if evidence links are off."""
 
     def catch_up(self) -> None:
         """Write what is waiting. It never fails."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
@@ -188,6 +188,8 @@ class Call:
         is_repeat = slot is not None and result.source == "cached" and slot.entry.cache_id == entry.cache_id
         if not is_repeat and result.source != "replay":
             self.engine.witness.saw(self, entry, result.read_at, result.source == "cached")
+        arguments = entry.arguments if result.source == "replay" else self.arguments
+        result.links = partial(self.engine.witness.links, arguments, self.lane, self.function.sharing)
         if (parent := self.parent) is not None:
             if unfit:
                 parent.spoil(f"it used {entry.name}, which was not stored")

@@ -1,8 +1,9 @@
 """A value, with where it came from and how old it is."""
 
 import json
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from useby.core import freshness
 from useby.core.codec import ANY, Undecodable, Unencodable, to_json
@@ -16,7 +17,7 @@ Origin = Literal["live", "cached", "renewed", "stale", "semantic", "replay"]
 class Result(Generic[T_co]):
     """What one call returned. Its age and confidence are those of the moment of the call."""
 
-    __slots__ = ("data", "source", "reason", "entry", "read_at", "is_stale", "matched")
+    __slots__ = ("data", "source", "reason", "entry", "read_at", "is_stale", "matched", "links")
 
     def __init__(
         self,
@@ -34,6 +35,7 @@ class Result(Generic[T_co]):
         self.read_at = read_at
         self.is_stale = is_stale  # it was served past its deadline, or made from a value that was
         self.matched: str | None = None  # on a semantic hit, the question whose answer this is
+        self.links: Callable[[Result[Any]], dict[str, str | None]] | None = None  # gives an envelope's evidence links
 
     @property
     def cache_id(self) -> str:
@@ -56,7 +58,7 @@ class Result(Generic[T_co]):
         return freshness.confidence(self.entry, self.read_at)
 
     def envelope(self) -> dict[str, Any]:
-        """The value and its provenance, ready for JSON."""
+        """The value and its provenance, ready for JSON. With evidence links on, it may write to the ledger."""
         sources = [
             {"publisher": source.publisher, "url": source.url, "fetched_at": _stamp(source.fetched_at)}
             | ({"field": source.field} if source.field else {})
@@ -71,7 +73,7 @@ class Result(Generic[T_co]):
             "data": self._json(),
             "sources": sources,
             "confidence": self.confidence,
-        }
+        } | (self.links(self) if self.links else {})
 
     def for_model(self) -> str:
         """The data and its age as text. It is the same for a hit and a miss, so later prompts still match."""
@@ -94,6 +96,11 @@ class Result(Generic[T_co]):
             return to_json(self.data)
         except RecursionError:
             return f"<a {type(self.data).__name__} nested too deep to show>"
+
+    def __getstate__(self) -> object:
+        """A copy may go to another process, and its ledger cannot."""
+        _, slots = cast(tuple[None, dict[str, object]], super().__getstate__())
+        return None, slots | {"links": None}
 
     def __repr__(self) -> str:
         return f"Result({self.data!r}, source={self.source!r}, age={self.age:.1f}, cache_id={self.cache_id!r})"

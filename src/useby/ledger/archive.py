@@ -1,5 +1,6 @@
 """One engine's side of its ledger: the snapshots that wait to be written, and the ways in to the rest."""
 
+import os
 import threading
 import time
 import weakref
@@ -65,6 +66,7 @@ class Archive:
         self._bytes = 0
         self._writing = threading.Lock()
         self._down_until: float | None = None
+        self._links_down_until: float | None = None
         self._has_dropped = False
         self._is_used = False
         if self._ledger is not None:
@@ -159,7 +161,37 @@ class Archive:
                 "tenant or principal, is past its retention, or was never seen here."
             )
         functions = [function for function in self._registry.functions() if function.name == kept.snapshot.name]
-        return SnapshotResult(kept, value_of(kept.snapshot.value, reversed(functions)), self._clock())
+        result = SnapshotResult(kept, value_of(kept.snapshot.value, reversed(functions)), self._clock())
+        result.links = lambda _: self._links(kept.snapshot, None)
+        return result
+
+    def links(self, arguments: bytes, lane: Lane, sharing: int, result: Result[Any]) -> dict[str, str | None]:
+        if not os.environ.get("USEBY_SERVER"):
+            return {}
+        snapshot = Snapshot(arguments=arguments, **entry_fields(result.entry), **scope_fields(lane, sharing))
+        return self._links(snapshot, float(result.read_at))
+
+    def _links(self, snapshot: Snapshot, read_at: float | None) -> dict[str, str | None]:
+        """A link that might not open is not handed out: it is None."""
+        from useby.ledger.links import Link, configured_issuer, promise
+
+        if (issuer := configured_issuer()) is None:
+            return {}
+        times = () if read_at is None else (int(snapshot.as_of), int(read_at))
+        ledger, link = self.ledger, Link(snapshot.cache_id, issuer.expiry(self._clock()), *times)
+        is_kept = False
+        if 0 < len(snapshot.value) <= MAX_RECORDED_BYTES and time.monotonic() >= (self._links_down_until or 0.0):
+            try:
+                kept = KeptSnapshot(snapshot, snapshot.as_of, read_at or snapshot.as_of, float(link.expires))
+                is_kept, self._links_down_until = promise(ledger, kept), None
+            except LedgerUnavailable as error:
+                if self._links_down_until is None:
+                    log.warning("Envelopes have no evidence_url until the ledger is back. %s", error)
+                self._links_down_until = time.monotonic() + RETRY_SECONDS
+        return {
+            "evidence_url": issuer.evidence_url(link) if is_kept else None,
+            "replay_endpoint": issuer.replay_endpoint(snapshot.cache_id),
+        }
 
     def keep(self, cache_id: str, until: float) -> bool:
         """`Ledger.keep`, for a snapshot that may still be waiting."""

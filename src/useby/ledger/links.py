@@ -1,0 +1,107 @@
+"""Evidence links. Each is signed, opens one snapshot, and is handed out only once the ledger has promised to keep it.
+
+Links outlive releases: what is signed, and the names of the parameters, must not change.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode, urlsplit
+
+from msgspec import Struct
+
+from useby.core.errors import ContractError, Error
+from useby.core.ledger import KeptSnapshot, Ledger
+from useby.core.units import DAY, Duration, iso, seconds
+from useby.ledger.signing import is_signed, sign, signing_keys
+
+DEFAULT_LIFETIME = 90 * DAY
+_PURPOSE = "evidence link"
+_TIMES = ("as_of", "seen", "expires")
+
+
+class BadLink(Error):
+    """A link that was altered, has expired, or was signed with an unknown key."""
+
+
+class Link(Struct, frozen=True):
+    """Equal bytes have one snapshot however often they are fetched, so a link holds the times of its own read."""
+
+    cache_id: str
+    expires: int
+    as_of: int | None = None
+    seen: int | None = None
+
+    def times(self) -> dict[str, str]:
+        return {name: str(at) for name in _TIMES if (at := getattr(self, name)) is not None}
+
+    def query(self, signature: str) -> str:
+        return urlencode(self.times() | {"signature": signature})
+
+
+def _message(cache_id: str, times: Mapping[str, str]) -> str:
+    return f"{quote(cache_id, safe='')}?{urlencode(times)}"
+
+
+def checked_link(cache_id: str, parameters: Mapping[str, str], now: float) -> Link:
+    times = {name: parameters[name] for name in _TIMES if name in parameters}
+    if not is_signed(signing_keys(), _PURPOSE, _message(cache_id, times), parameters.get("signature", "")):
+        raise BadLink("This link is not valid. It was altered or cut short, or its key is unknown to this server.")
+    link = Link(cache_id, **{name: int(at) for name, at in times.items()})
+    if now >= link.expires:
+        raise BadLink(f"This link expired at {iso(link.expires)}. Whoever sent it can issue another with `useby link`.")
+    return link
+
+
+class Issuer(Struct, frozen=True):
+    server: str
+    key: str
+    lifetime: float
+
+    def __repr__(self) -> str:
+        return f"Issuer({self.server!r})"
+
+    def expiry(self, now: float) -> int:
+        return math.ceil(now + self.lifetime)
+
+    def evidence_url(self, link: Link) -> str:
+        signature = sign(self.key, _PURPOSE, _message(link.cache_id, link.times()))
+        return f"{self.server}/evidence/{quote(link.cache_id, safe='')}?{link.query(signature)}"
+
+    def replay_endpoint(self, cache_id: str) -> str:
+        return f"{self.server}/api/replay/{quote(cache_id, safe='')}"
+
+
+def configured_issuer(server: str | None = None, lifetime: Duration | None = None) -> Issuer | None:
+    """None unless both a server and a key are set."""
+    server = (server or os.environ.get("USEBY_SERVER", "")).strip().rstrip("/")
+    if not (server and (keys := signing_keys())):
+        return None
+    if not _is_an_address(server):
+        # It is not quoted: it may hold a password.
+        raise ContractError(
+            "USEBY_SERVER must be the address of `useby serve`, such as https://useby.example.com, with its scheme "
+            "and with no password or query."
+        )
+    lifetime = lifetime or os.environ.get("USEBY_LINK_LIFETIME") or DEFAULT_LIFETIME
+    if not (length := seconds(lifetime, "A link's lifetime")):
+        raise ContractError("A link's lifetime must be more than zero.")
+    return Issuer(server, keys[0], length)
+
+
+def _is_an_address(server: str) -> bool:
+    try:
+        parts = urlsplit(server)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and not {*"?#@ "} & {*server}
+
+
+def promise(ledger: Ledger, kept: KeptSnapshot) -> bool:
+    """Make sure that the ledger holds this snapshot until its `promised_until`."""
+    cache_id, until = kept.snapshot.cache_id, kept.promised_until
+    if (ledger.promised_until(cache_id) or 0.0) > until:
+        return True
+    ledger.put_snapshots([kept])
+    # To the end of that day, so that the day's other links to it need no write.
+    return ledger.keep(cache_id, (until // DAY + 1) * DAY)
