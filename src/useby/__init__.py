@@ -15,7 +15,7 @@ _HOMES = {
         "StaleRead",
         "StoreUnavailable",
     ],
-    "core.frame": ["cite", "cost", "depends_on", "do_not_store", "valid_until"],
+    "core.frame": ["cite", "cost", "depends_on", "do_not_store", "principal", "tenant", "valid_until"],
     "core.result": ["Result"],
     "core.stats": ["Event"],
     "core.threads": ["bind"],
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from useby.core.frame import cost as cost
     from useby.core.frame import depends_on as depends_on
     from useby.core.frame import do_not_store as do_not_store
+    from useby.core.frame import principal as principal
+    from useby.core.frame import tenant as tenant
     from useby.core.frame import valid_until as valid_until
     from useby.core.result import Result as Result
     from useby.core.stats import Event as Event

@@ -202,3 +202,22 @@ def test_explain_shows_nothing_of_another_tenant(cache):
 def test_a_scope_that_cannot_be_kept_is_refused(cache, scope):
     with pytest.raises(useby.ContractError), cache.scope(**scope):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize(
+    ("shared", "wall", "is_stored"),
+    [
+        (None, "tenant", True),
+        (None, "principal", True),
+        ("tenant", "tenant", True),
+        ("tenant", "principal", False),
+        ("all", "tenant", False),
+        ("all", "principal", False),
+    ],
+)
+def test_a_body_may_ask_whose_work_it_is_but_never_shares_what_it_learns(cache, shared, wall, is_stored):
+    whose = cache.tool(volatility="static", name="whose", shared=shared)(lambda: getattr(useby, wall)())
+    assert whose() is None
+    for name in ("acme", "globex"):
+        with cache.scope(tenant=name, principal=name):
+            assert (whose(), whose.result().source) == (name, "cached" if is_stored else "live")

@@ -3,7 +3,7 @@
 import math
 import threading
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from useby.core.entry import Decay, Entry, Input, Source
 from useby.core.errors import ContractError
@@ -183,6 +183,24 @@ class Frame(Block):
 def open_frame() -> Frame | None:
     """The innermost cached function that is running here."""
     return innermost(current.get().frame)
+
+
+def tenant() -> Any:
+    """The tenant of the scope, or None. A value that depends on one that is not in its key is not stored."""
+    return _wall("tenant", left_out_by=("all",))
+
+
+def principal() -> Any:
+    """The principal of the scope, or None. A value that depends on one that is not in its key is not stored."""
+    return _wall("principal", left_out_by=("all", "tenant"))
+
+
+def _wall(name: str, left_out_by: tuple[str, ...]) -> object:
+    wall = getattr(current.get(), name)
+    if frame := open_frame():
+        if frame.call.function.contract.shared in left_out_by or getattr(frame.call.lane, name) != wall:
+            frame.spoil(f"it asked for a {name} that is not in its own key")
+    return wall
 
 
 def depends_on(*tags: str) -> None:
