@@ -173,3 +173,14 @@ def test_a_mistyped_url_names_its_fault(rest, message):
     with pytest.raises(useby.ContractError, match=message) as raised:
         open_ledger(f"postgresql://{rest}")
     assert "hunter2" not in str(raised.value)
+
+
+def test_while_it_is_down_only_what_must_be_recorded_raises():
+    with useby.Cache("memory://", ledger=f"postgresql://useby@127.0.0.1:{free_port()}/db") as cache:
+        seven = cache.tool(name="seven", volatility="static")(lambda: 7)
+        charge = cache.action(name="charge", writes="card", idempotency_key="{order}")(lambda order: pytest.fail("ran"))
+        assert [seven.result().source for _ in range(2)] == ["live", "cached"]
+        with pytest.raises(LedgerUnavailable, match="refused"):
+            charge(1)
+        with pytest.raises(LedgerUnavailable, match="refused"), cache.run("ticket"):
+            seven()
