@@ -1,0 +1,79 @@
+"""The connections of one download: only to addresses that the guard has passed, and only until its deadline."""
+
+import socket
+import ssl
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from httpcore2 import ConnectError, NetworkBackend, NetworkStream, SyncBackend
+
+from useby.sources.web.guard import Guard
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    def left(self) -> float:
+        if (left := self._end - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+
+def resolve(host: str, port: int, seconds: float) -> list[str]:
+    """In a thread, because the system's resolver takes no timeout."""
+    found: Future[list[str]] = Future()
+
+    def ask() -> None:
+        try:
+            found.set_result([str(each[4][0]) for each in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)])
+        except Exception as error:
+            found.set_exception(error)
+
+    threading.Thread(target=ask, name="useby-resolver", daemon=True).start()
+    return found.result(seconds)
+
+
+class GuardedNetwork(NetworkBackend):
+    def __init__(self, guard: Guard, deadline: Deadline) -> None:
+        self._guard, self._deadline = guard, deadline
+
+    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> NetworkStream:
+        """It connects to the address that was checked, never to the name, which could resolve anew."""
+        addresses = list(dict.fromkeys(resolve(host, port, self._deadline.left())))
+        for address in addresses:
+            self._guard.check(host, address)
+        failure: Exception = ConnectError(f"{host} has no address")
+        for tried, address in enumerate(addresses):
+            seconds = self._deadline.left() / min(len(addresses) - tried, 3)  # one dead address must not use it all
+            try:
+                return _Timed(SyncBackend().connect_tcp(address, port, seconds), self._deadline)
+            except Exception as error:
+                failure = error
+        raise failure
+
+
+class _Timed(NetworkStream):
+    """A timeout for each read would let a site that sends a byte at a time hold the caller for ever."""
+
+    def __init__(self, stream: NetworkStream, deadline: Deadline) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return self._stream.read(max_bytes, self._deadline.left())
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self._stream.write(buffer, self._deadline.left())
+
+    def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> NetworkStream:
+        return _Timed(self._stream.start_tls(ssl_context, server_hostname, self._deadline.left()), self._deadline)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._stream.get_extra_info(info)
