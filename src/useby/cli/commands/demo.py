@@ -17,12 +17,19 @@ from useby.core.units import HOUR
 KeptUrl = Annotated[
     str | None, typer.Option("--url", help="Use this store and keep it, for `useby stats`. Default: a temporary one.")
 ]
+Serve = Annotated[bool, typer.Option("--serve", help="Show the day in the dashboard. It needs the server extra.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="For --serve. Default: any free one.")]
 _TITLES = {"uncached": "uncached", "ttl": "one-hour TTL", "useby": "useby"}
 
 
-def command(url: KeptUrl = None, as_json: AsJson = False) -> None:
+def command(url: KeptUrl = None, serve: Serve = False, port: Port = 0, as_json: AsJson = False) -> None:
     with TemporaryDirectory(prefix="useby-demo-") as folder:
-        outcomes = compare(url or f"sqlite:///{quote(folder)}")
+        temporary = f"sqlite:///{quote(folder)}"
+        if serve:
+            from useby.cli.demo.dashboard import serve_day
+
+            return serve_day(url or temporary, temporary, port)
+        outcomes = compare(url or temporary)
     if as_json:
         print_json({"model": "stand-in", **{way: asdict(outcome) for way, outcome in outcomes.items()}})
     else:

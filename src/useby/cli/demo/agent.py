@@ -121,5 +121,6 @@ class Agent:
             tool, argument = model.choose_tool(question)
             return model.reply(tool, tools[tool](argument))
 
+        self.tools = tools
         self.ask: Callable[[str], str] = ask
         self.place_order: Callable[[str], None] = place_order

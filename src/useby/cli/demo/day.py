@@ -1,7 +1,7 @@
 """One day of the shop's traffic, the same every time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from random import Random
@@ -40,12 +40,18 @@ def yesterday() -> FakeClock:
     return FakeClock((time.time() // DAY - 1) * DAY)
 
 
-def run_day(cache: Cache | Caching, clock: FakeClock) -> Outcome:
-    """Run the traffic through `cache`, on a shop of its own. `clock` is the cache's, and moves on by a day."""
+def run_day(
+    cache: Cache | Caching, clock: FakeClock, meanwhile: Callable[[float, Shop, Agent], object] = lambda *_: None
+) -> Outcome:
+    """Run the traffic through `cache`, on a shop of its own. `clock` is the cache's, and moves on by a day.
+
+    `meanwhile` is called before each event, and at the end, with the moment that is coming.
+    """
     outcome, start = Outcome(), clock()
     with closing(Shop()) as shop:
         agent, uncached = Agent(shop, cache), Agent(shop, PlainTTL(clock, 0))
         for second, event, subject in sorted(_events()):
+            meanwhile(start + second, shop, agent)
             clock.now = start + second
             if event in SCRIPT:
                 question = SCRIPT[event][0].format(subject)
@@ -54,6 +60,7 @@ def run_day(cache: Cache | Caching, clock: FakeClock) -> Outcome:
             else:
                 outcome.changes += 1
                 _change(event, subject, shop, agent, cache)
+        meanwhile(start + DAY, shop, agent)
     clock.now = start + DAY
     outcome.model_calls, outcome.tool_calls = agent.calls["model"], agent.calls["tool"]
     return outcome

@@ -1,0 +1,33 @@
+"""`useby demo --serve`: the last 24 hours at the shop, in the dashboard."""
+
+import os
+import secrets
+import time
+
+from useby.cache import Cache
+from useby.cli.commands.contract import contract_report
+from useby.cli.commands.serve import LOOPBACK, import_server
+from useby.cli.demo.day import run_day
+from useby.cli.demo.desk import Desk
+from useby.cli.review.application import Application
+from useby.core.units import DAY
+from useby.testing.clock import FakeClock
+
+
+def serve_day(url: str, ledger: str, port: int) -> None:
+    serve = import_server()
+    print("Running a day at a small shop. Its model and its costs are stand-ins.", flush=True)
+    clock = FakeClock(time.time() - DAY)
+    with Cache(url, ledger=ledger, clock=clock, contract=None, mode="on") as cache:
+        desk = Desk(cache, clock)
+        run_day(cache, clock, desk)
+        cache.home.statistics.flush()
+        # From here on, sessions and links expire by the real time.
+        with Cache(cache.home.store, ledger=ledger, contract=None) as served:
+            os.environ["USEBY_SIGNING_KEY"] = secrets.token_hex(32)
+
+            def announce(address: str) -> None:
+                os.environ["USEBY_SERVER"] = address
+                print(f"Evidence, with no token: {served.snapshot(desk.last_quote).envelope()['evidence_url']}")
+
+            serve(served, LOOPBACK, port, contract_report(Application([cache], [])), announce)

@@ -1,0 +1,73 @@
+"""The ASGI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from useby.cache import Cache
+from useby.core.errors import StoreUnavailable
+from useby.core.units import MINUTE
+from useby.server import api, run_pages, sessions, snapshot_pages, statistics_pages
+from useby.server.openapi import describe
+from useby.server.routing import NOBODY, Endpoint, admit, as_json, refused, route, secured
+from useby.server.site import Ask, ContractReport, Refusal, Site
+
+REFRESH_SECONDS = 10 * MINUTE
+_DESCRIBED = [*api.ENDPOINTS, snapshot_pages.EVIDENCE]
+
+
+def _description(ask: Ask[None]) -> Response:
+    return as_json(describe(_DESCRIBED))
+
+
+ENDPOINTS = [
+    *_DESCRIBED,
+    Endpoint("GET", "/openapi.json", "tenants", _description),
+    *sessions.ENDPOINTS,
+    *statistics_pages.ENDPOINTS,
+    *run_pages.ENDPOINTS,
+    *snapshot_pages.ENDPOINTS,
+]
+
+
+def make_app(cache: Cache, token: str, contract: ContractReport | None = None) -> Starlette:
+    site = Site(cache, token, contract or {})
+
+    def refresh() -> None:
+        with suppress(StoreUnavailable):
+            site.history.refresh()
+
+    async def keep_refreshing() -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            await asyncio.to_thread(refresh)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        await asyncio.to_thread(refresh)
+        refreshing = asyncio.create_task(keep_refreshing())
+        yield
+        refreshing.cancel()
+        site.close()
+
+    async def unrouted(request: Request, error: Any) -> Response:
+        refusal = Refusal(error.status_code, f"{error.detail}. /openapi.json describes the API.")
+        try:
+            if error.status_code == 404:
+                admit(site, request)
+        except Refusal as unknown:
+            refusal = unknown
+        response = refused(request, NOBODY, refusal, is_page=False)
+        response.headers.update(error.headers or {})
+        return secured(response)
+
+    routes = [route(site, endpoint) for endpoint in ENDPOINTS]
+    app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: unrouted})
+    app.router.redirect_slashes = False  # the redirect would be to whatever host the request named
+    return app

@@ -1,0 +1,82 @@
+"""Where a chart's marks go. Positions are percentages, so a chart fills any width and its text keeps its size."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from useby.core.units import DAY, utc
+from useby.server.history import Period
+from useby.server.render import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Mark:
+    x: float
+    y: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    marks: list[Mark]
+    segments: list[tuple[Mark, Mark]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    lines: list[Line]
+    across: list[Mark]
+    up: list[Mark]
+    table: list[list[str]]  # the same figures, for those who cannot see it
+
+
+def line_chart(
+    title: str,
+    periods: Sequence[Period],
+    series: Mapping[str, Sequence[float | None]],
+    show: Callable[[float], str],
+    show_tick: Callable[[float], str],
+    least_top: float,
+) -> Chart:
+    """A period with no figure leaves a gap."""
+    series = {name: values for name, values in series.items() if any(value is not None for value in values)}
+    top = _round_top(max([least_top, *(value for values in series.values() for value in values if value)]))
+    xs = [round(100 * index / max(len(periods) - 1, 1), 2) for index in range(len(periods))]
+    times = [utc(period.start).strftime("%b %d %H:%M") for period in periods]
+    lines = []
+    for name, values in series.items():
+        marks = [
+            None if value is None else Mark(x, round(100 - 100 * max(value, 0) / top, 2), f"{time}: {show(value)}")
+            for x, time, value in zip(xs, times, values, strict=True)
+        ]
+        segments = [(one, other) for one, other in pairwise(marks) if one and other]
+        lines.append(Line(name, [mark for mark in marks if mark], segments))
+    tick = "%H:%M" if periods[-1].end - periods[0].start <= DAY else "%b %d"
+    step = max(len(periods) // 4, 1)
+    across = [Mark(xs[at], 100, utc(periods[at].start).strftime(tick)) for at in range(step // 2, len(periods), step)]
+    up = [Mark(0, 100 - 50 * half, show_tick(top * half / 2)) for half in range(3)]
+    table = [
+        [time, *(UNKNOWN if value is None else show(value) for value in values)]
+        for time, *values in zip(times, *series.values(), strict=True)
+        if any(value is not None for value in values)
+    ]
+    return Chart(title, lines, across, up, table)
+
+
+def _round_top(highest: float) -> float:
+    power = 10.0 ** math.floor(math.log10(highest))
+    return next(each * power for each in (1, 2, 4, 6, 8, 10) if each * power >= highest * (1 - 1e-9))
+
+
+def sparkline(shares: Sequence[float | None]) -> str:
+    """An SVG path in a box of 100 by 20."""
+    steps, is_down = [], False
+    for index, share in enumerate(shares):
+        if share is not None:
+            place = f"{100 * index / max(len(shares) - 1, 1):.0f} {19 - 18 * share:.1f}"
+            steps.append(f"L{place}" if is_down else f"M{place}h0")
+        is_down = share is not None
+    return "".join(steps)

@@ -1,0 +1,74 @@
+"""Fills the templates. They escape all that they are given, and hold no script."""
+
+import base64
+import json
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.responses import HTMLResponse
+
+from useby.core.units import DAY, HOUR, MINUTE, short, utc
+from useby.server.tokens import Viewer
+
+# Each page holds it, so that an evidence link is all that its reader needs.
+_STYLE = files(__package__).joinpath("templates/style.css").read_text(encoding="utf-8")
+STYLE_HASH = "sha256-" + base64.b64encode(sha256(_STYLE.encode()).digest()).decode()
+UNKNOWN = "\N{EN DASH}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.{2 if 0 < share < 0.01 else 1}%}"
+
+
+def dollars(amount: float) -> str:
+    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < abs(amount) < 0.01 else 2}f}"
+
+
+def length_of(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    for size, unit in ((DAY, "d"), (HOUR, "h"), (MINUTE, "min"), (1.0, "s"), (0.001, "ms")):
+        if (count := round(seconds / size, 1)) >= 1:
+            return f"{round(count) if count >= 10 else count:,g} {unit}"
+    return "0 s"
+
+
+def moment(at: float) -> str:
+    return utc(at).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def address(path: str, /, **parameters: object) -> str:
+    """Relative, so that the dashboard works under any prefix of a proxy."""
+    query = urlencode({name: value for name, value in parameters.items() if value is not None})
+    return f"./{path}?{query}".removesuffix("?")
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__ or ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(style=Markup(_STYLE), address=address, UNKNOWN=UNKNOWN)
+_templates.filters.update(
+    percent=percent,
+    dollars=dollars,
+    length_of=length_of,
+    moment=moment,
+    short=short,
+    time_of_day=lambda at: utc(at).strftime("%H:%M:%S"),
+    number="{:,.0f}".format,
+    signed="{:+,}".format,
+    literal=json.dumps,
+)
+
+
+def page(template: str, viewer: Viewer | None, status: int = 200, /, **values: Any) -> HTMLResponse:
+    """With no viewer, the page leads nowhere else."""
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(viewer=viewer, **values), status)

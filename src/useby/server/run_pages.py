@@ -1,0 +1,138 @@
+"""The pages about runs: the list, one as a timeline, two side by side, and a run's prefix breaks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from useby.context.doctor import PrefixDoctor
+from useby.core.ledger import ChainedStep, Run, Step
+from useby.integrations.llm.prefix import observe_step
+from useby.ledger.capture import key_of
+from useby.ledger.diff import diff, outcome_of
+from useby.server import visible
+from useby.server.render import page
+from useby.server.routing import Endpoint
+from useby.server.schemas import Position, RunsQuery
+from useby.server.site import Ask, Refusal
+from useby.server.timeline import LONGEST_SHOWN, Row, is_cut, timeline
+
+STEPS_ON_A_PAGE = 100
+# For the pages that must read all of a run. The commands have no such limit.
+MOST_STEPS_READ, MOST_BYTES_READ = 2_000, 8 * 2**20
+_READ_AT_ONCE = 20
+
+Attempt = Annotated[int, Meta(ge=0, le=2**31)]  # 0 is the last
+
+
+class RunQuery(Struct, frozen=True):
+    id: str = ""
+    tenant: str | None = None
+    after: Position = 0
+    stable_prefix: bool = False
+
+
+class CompareQuery(Struct, frozen=True):
+    a: str = ""
+    b: str = ""
+    a_tenant: str | None = None
+    b_tenant: str | None = None
+    a_attempt: Attempt = 0
+    b_attempt: Attempt = 0
+    after: Position = 0
+
+
+def runs(ask: Ask[RunsQuery]) -> Response:
+    query = ask.query
+    if query.tenant == "" and not query.before_id:  # a form sends its empty fields
+        query = RunsQuery(id=query.id.strip(), saw=query.saw)
+    found, following = visible.list_runs(ask.site.ledger, ask.viewer, query)
+    return page("runs", ask.viewer, query=query, runs=found, following=following)
+
+
+def run(ask: Ask[RunQuery]) -> Response:
+    ledger, query = ask.site.ledger, ask.query
+    found = visible.named_run(ledger, ask.viewer, query.id, query.tenant)
+    steps = visible.list_steps(ledger, ask.viewer, found, query.after, STEPS_ON_A_PAGE, LONGEST_SHOWN)
+    if steps and steps[-1].position < found.steps:
+        steps = _whole_calls(steps)
+    last = steps[-1].position if steps else found.steps
+    rows = timeline([each.step for each in steps])
+    return page("run", ask.viewer, run=found, rows=rows, first=query.after + 1, last=last)
+
+
+def _whole_calls(steps: list[ChainedStep]) -> list[ChainedStep]:
+    """A call ends after those inside it, so the page ends with one of the agent's own."""
+    ends = [index for index, each in enumerate(steps, 1) if not each.step.parent]
+    return steps[: ends[-1]] if ends else steps
+
+
+def compare(ask: Ask[CompareQuery]) -> Response:
+    query, ledger, viewer = ask.query, ask.site.ledger, ask.viewer
+    if not (query.a and query.b):
+        return page("compare", viewer, query=query, sides=None, recent=_recent(ask))
+    first = visible.named_run(ledger, viewer, query.a, query.a_tenant)
+    try:
+        second = visible.named_run(ledger, viewer, query.b, query.b_tenant)
+    except Refusal:
+        if query.b_tenant is not None:
+            raise
+        second = visible.named_run(ledger, viewer, query.b, first.tenant)
+    attempts = [query.a_attempt or first.attempts, query.b_attempt or second.attempts]
+    old, new = (_attempt(ask, each, attempt) for each, attempt in zip((first, second), attempts, strict=True))
+    columns, end = [_marked(old, new), _marked(new, old)], query.after + STEPS_ON_A_PAGE
+    sides = list(zip((first, second), attempts, (rows[query.after : end] for rows in columns), strict=True))
+    following = end if max(map(len, columns)) > end else None
+    return page("compare", viewer, query=query, sides=sides, diff=diff(old, new), following=following, recent=[])
+
+
+def _recent(ask: Ask[CompareQuery]) -> list[Run]:
+    return visible.list_runs(ask.site.ledger, ask.viewer, RunsQuery(tenant=ask.query.a_tenant))[0]
+
+
+def _attempt(ask: Ask[Any], run: Run, attempt: int) -> list[Step]:
+    if attempt > run.attempts:
+        raise Refusal(404, f"The run {run.id!r} has attempts 1 to {run.attempts}, and no attempt {attempt}.")
+    return [step for step in _all_steps(ask, run, "useby diff") if step.attempt == attempt]
+
+
+def _marked(steps: Sequence[Step], others: Sequence[Step]) -> list[Row]:
+    calls = {key_of(step) for step in others}
+    results = {(key_of(step), outcome_of(step)) for step in others}
+    rows = timeline([step for step in steps if step.role != "recheck"])
+    for row in rows:
+        if row.step.arguments and (key_of(row.step), outcome_of(row.step)) not in results:
+            row.change = "differs" if key_of(row.step) in calls else "only here"
+    return rows
+
+
+def _all_steps(ask: Ask[Any], run: Run, command: str) -> Iterator[Step]:
+    limits = f"{MOST_STEPS_READ:,} steps and {MOST_BYTES_READ // 2**20} MiB"
+    too_large = Refusal(413, f"The run {run.id!r} is past this page's limits of {limits}. Use `{command}`.")
+    if run.steps > MOST_STEPS_READ:
+        raise too_large
+    size, longest = 0, MOST_BYTES_READ // 8
+    for after in range(0, run.steps, _READ_AT_ONCE):
+        for each in visible.list_steps(ask.site.ledger, ask.viewer, run, after, _READ_AT_ONCE, longest):
+            step = each.step
+            size += len(step.arguments) + len(step.value)
+            if size > MOST_BYTES_READ or is_cut(step):
+                raise too_large
+            yield step
+
+
+def run_breaks(ask: Ask[RunQuery]) -> Response:
+    found = visible.named_run(ask.site.ledger, ask.viewer, ask.query.id, ask.query.tenant)
+    doctor = PrefixDoctor(warn=False)
+    for step in _all_steps(ask, found, "useby prefix"):
+        observe_step(doctor, step, ask.query.stable_prefix)
+    return page("breaks", ask.viewer, run=found, query=ask.query, report=doctor.report())
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/runs", "tenants", runs, RunsQuery, is_page=True),
+    Endpoint("GET", "/run", "tenants", run, RunQuery, is_page=True),
+    Endpoint("GET", "/compare", "tenants", compare, CompareQuery, is_page=True),
+    Endpoint("GET", "/breaks", "tenants", run_breaks, RunQuery, is_page=True),
+]

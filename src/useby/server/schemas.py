@@ -1,0 +1,183 @@
+"""What the API takes and gives. The OpenAPI document is made from these."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from useby.core.ledger import FOR_EVER
+from useby.server.history import Point, Span
+
+MAX_PAGE = 200
+MAX_TAGS = 10_000
+
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
+Position = Annotated[int, Meta(ge=0, le=2**53)]
+Moment = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+Tenant = Annotated[str, Meta(description="Empty for runs that have no tenant.")] | None
+Next = Annotated[str, Meta(description="The query of the next page, starting with '?'. Null on the last.")] | None
+
+
+class Query(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ReplayQuery(Query, frozen=True):
+    format: Annotated[Literal["json", "bytes"], Meta(description="'bytes' is the value as it is stored.")] = "json"
+
+
+class RunsQuery(Query, frozen=True):
+    id: str = ""
+    tenant: Tenant = None
+    saw: Annotated[str, Meta(description="Only the runs that saw this cache_id.")] = ""
+    before: Annotated[float, Meta(ge=0, le=FOR_EVER, description="Started before, in epoch seconds.")] = FOR_EVER
+    before_tenant: str = ""
+    before_id: str = ""
+    limit: Limit = 50
+
+
+class StepsQuery(Query, frozen=True):
+    tenant: Tenant = None
+    after: Annotated[Position, Meta(description="Only the steps past this position.")] = 0
+    limit: Limit = 100
+
+
+class HistoryQuery(Query, frozen=True):
+    span: Span = "24h"
+
+
+class LinkQuery(Struct, frozen=True):
+    """Mail programs add parameters of their own."""
+
+    as_of: str = ""
+    seen: str = ""
+    expires: str = ""
+    signature: str = ""
+    format: Literal["html", "json", "bytes"] = "html"
+
+
+class Invalidation(Struct, forbid_unknown_fields=True):
+    tags: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(max_length=MAX_TAGS)]
+
+
+class Invalidated(Struct):
+    invalidated: Annotated[int, Meta(description="The number of distinct tags.")]
+
+
+class Bumped(Struct):
+    bumped: bool
+
+
+class Health(Struct):
+    store: bool
+    ledger: Annotated[bool, Meta(description="Null if there is none.")] | None
+
+
+class Problem(Struct):
+    error: str
+
+
+class Source(Struct):
+    publisher: str | None
+    url: str | None
+    fetched_at: Moment
+    field: str | None
+
+
+class Input(Struct):
+    name: str
+    cache_id: str
+    as_of: Moment
+
+
+class Value(Struct):
+    kind: str
+    name: str
+    arguments: Any
+    data: Any
+    cache_id: str | None
+    tenant: str | None
+    principal: str | None
+    as_of: Moment | None
+    data_window: str | None
+    sources: list[Source]
+    inputs: list[Input]
+
+
+class Replay(Value):
+    sha256: Annotated[str, Meta(description="Of the bytes that format=bytes gives.")]
+
+
+class Evidence(Replay):
+    seen_at: Annotated[Moment, Meta(description="When the agent read it, if the link is an envelope's.")] | None
+    first_seen: Moment
+    link_expires_at: Moment
+
+
+class Raised(Struct):
+    type: str
+    message: str
+
+
+class Step(Value):
+    """Long arguments and data are null here: replay the cache_id. Another tenant's step has the kind 'hidden'."""
+
+    position: int
+    at: Moment
+    attempt: int
+    opening: int
+    number: int
+    parent: int
+    role: Literal["call", "recheck", "input"]
+    source: str
+    reason: str | None
+    age: float
+    seconds: float
+    is_stale: bool
+    raised: Raised | None
+    interrupted: str | None
+    missing: str | None
+    hash: str
+
+
+class Run(Struct):
+    id: str
+    tenant: str | None
+    started_at: Moment
+    updated_at: Moment
+    steps: int
+    attempts: int
+    held: bool
+    head: str
+
+
+class Runs(Struct):
+    runs: list[Run]
+    next: Next
+
+
+class Steps(Struct):
+    run: Run
+    steps: list[Step]
+    next: Next
+
+
+class Statistics(Struct):
+    """As `cache.stats()` gives them."""
+
+    total: dict[str, Any]
+    layers: dict[str, dict[str, Any]]
+    functions: dict[str, dict[str, Any]]
+    advice: list[str]
+    store: dict[str, Any]
+
+
+class Period(Struct):
+    start: Moment
+    end: Moment
+    total: Point
+    layers: dict[str, Point]
+    functions: dict[str, Point]
+
+
+class Periods(Struct):
+    periods: list[Period]

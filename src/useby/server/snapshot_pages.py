@@ -1,0 +1,91 @@
+"""One snapshot: for whoever searched for it, and for whoever holds its signed link."""
+
+import json
+from hashlib import sha256
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import Struct
+from starlette.responses import RedirectResponse, Response
+
+from useby.core.ledger import KeptSnapshot, label
+from useby.core.units import iso
+from useby.ledger.links import BadLink, checked_link
+from useby.ledger.reports import decoded
+from useby.server import schemas, visible
+from useby.server.api import BYTES, as_bytes
+from useby.server.render import address, page
+from useby.server.replays import replay_report
+from useby.server.routing import Endpoint, as_json, wants_html
+from useby.server.site import Ask, Refusal
+
+LONGEST_ON_A_PAGE = 2**17
+MOST_LISTED = 200
+
+
+class SearchQuery(Struct, frozen=True):
+    id: str = ""
+
+
+def evidence(ask: Ask[schemas.LinkQuery]) -> Response:
+    """The one snapshot that a signed link opens, as a page, as JSON or as its exact bytes. It needs no token."""
+    cache_id, query = ask.request.path_params["cache_id"], ask.query
+    try:
+        link = checked_link(cache_id, dict(ask.request.query_params), ask.site.clock())
+    except BadLink as error:
+        raise Refusal(403, str(error)) from None
+    if (kept := ask.site.ledger.snapshot(cache_id)) is None:
+        raise Refusal(404, "The link is genuine, but its snapshot was erased, or is in another ledger.")
+    if query.format == "bytes":
+        return as_bytes(kept.snapshot)
+    if wants_html(ask.request):
+        return page("evidence", None, link=link, own_query=f"?{link.query(query.signature)}", **_shown(kept))
+    report = replay_report(kept.snapshot) | {"first_seen": iso(kept.first_seen), "link_expires_at": iso(link.expires)}
+    times = {"seen_at": None} if link.seen is None else {"seen_at": iso(link.seen), "as_of": iso(link.as_of or 0)}
+    return as_json(report | times)
+
+
+def search(ask: Ask[SearchQuery]) -> Response:
+    """Takes a run's id too, and the quotes that come with an id copied out of JSON."""
+    ledger, viewer, typed = ask.site.ledger, ask.viewer, ask.query.id
+    for id in dict.fromkeys((typed, typed.strip().strip("\"'`,"))):
+        if (kept := visible.find_snapshot(ledger, viewer, id)) is not None:
+            runs, more = visible.list_runs(ledger, viewer, schemas.RunsQuery(saw=id, limit=10))
+            replay = f"./api/replay/{quote(label(id), safe='')}"
+            return page("snapshot", viewer, runs=runs, has_more_runs=more is not None, replay=replay, **_shown(kept))
+        if id and (runs := visible.list_runs(ledger, viewer, schemas.RunsQuery(id=id, limit=2))[0]):
+            return RedirectResponse(address("runs" if len(runs) > 1 else "run", id=id), 303)
+    return page("not_found", viewer, 404, typed=typed[:500])
+
+
+def _shown(kept: KeptSnapshot) -> dict[str, Any]:
+    snapshot = kept.snapshot
+    return {
+        "kept": kept,
+        "snapshot": snapshot,
+        "arguments": _as_text(snapshot.arguments),
+        "value": _as_text(snapshot.value),
+        "sha256": sha256(snapshot.value).hexdigest(),
+        "most_listed": MOST_LISTED,
+    }
+
+
+def _as_text(data: bytes) -> str | None:
+    """None if it is too long for a page."""
+    if len(data) > LONGEST_ON_A_PAGE:
+        return None
+    value = decoded(data)
+    return value if isinstance(value, str) and value.strip() else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+EVIDENCE = Endpoint(
+    "GET",
+    "/evidence/{cache_id:path}",
+    "anyone",
+    evidence,
+    schemas.LinkQuery,
+    answer=schemas.Evidence,
+    other_media=("text/html", BYTES),
+    is_page=True,
+)
+ENDPOINTS = [Endpoint("GET", "/snapshot", "tenants", search, SearchQuery, is_page=True)]

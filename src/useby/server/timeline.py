@@ -1,0 +1,96 @@
+"""Lays steps out as a timeline: each call above what it was made from, with the age of each input."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from useby.core.codec import ANY
+from useby.core.ledger import Step
+from useby.core.units import DAY
+from useby.ledger.compare import brief
+from useby.ledger.diff import shown_call
+from useby.ledger.exceptions import name_of
+from useby.ledger.tape import StepId, id_of, parent_of
+
+LONGEST_SHOWN = 2**13  # bytes. Anything longer is on its snapshot's page.
+DEEPEST_INDENT = 6
+MOST_INGREDIENTS = 20
+_WIDTH = 200
+_OLDEST_DRAWN = 30 * DAY
+
+
+@dataclass
+class Row:
+    step: Step
+    depth: int
+    age: float | None  # when the agent was given it, or what was made from it
+    bar: tuple[float, float] | None = None  # its start and its length, as percentages of the page's time
+    change: str = ""
+
+    @property
+    def call(self) -> str:
+        step = self.step
+        if not step.name:
+            return {"hidden": "another tenant's step"}.get(step.kind, step.kind)
+        return shown_call(step) if 0 < len(step.arguments) <= LONGEST_SHOWN else f"{step.name}(...)"
+
+    @property
+    def outcome(self) -> str:
+        step = self.step
+        if step.raised is not None:
+            return f"raised {name_of(step.raised)}: {step.raised.message[:_WIDTH]}"
+        if step.interrupted or step.missing:
+            return f"stopped by {step.interrupted}" if step.interrupted else f"not recorded: {step.missing}"
+        if 0 < len(step.value) <= LONGEST_SHOWN:
+            return brief(ANY.decode(step.value), _WIDTH)
+        return "..." if step.name or step.kind == "note" else ""
+
+    @property
+    def age_bar(self) -> float:
+        """A percentage, on a logarithmic scale."""
+        return round(100 * min(math.log1p(self.age or 0.0) / math.log1p(_OLDEST_DRAWN), 1.0), 1)
+
+
+def is_cut(step: Step) -> bool:
+    """Whether the ledger left out its arguments or its value, for their length."""
+    return bool(step.name and not step.missing and (not step.arguments or (step.cache_id and not step.value)))
+
+
+def timeline(steps: Sequence[Step]) -> list[Row]:
+    """A step whose caller is not among `steps` stands at the top level."""
+    present = {id_of(step) for step in steps}
+    inside: defaultdict[StepId | None, list[Step]] = defaultdict(list)
+    for step in sorted(steps, key=lambda step: (step.attempt, step.opening or math.inf, step.number)):
+        inside[parent if (parent := parent_of(step)) in present else None].append(step)
+    rows = []
+    waiting = [(step, 0, step.at) for step in reversed(inside.pop(None, []))]
+    while waiting:
+        step, depth, read_at = waiting.pop()
+        read_at = read_at if step.role == "input" else step.at
+        age = max(read_at - step.as_of, 0.0) if step.cache_id and step.kind != "action" else None
+        rows.append(Row(step, min(depth, DEEPEST_INDENT), age))
+        children = inside.pop(id_of(step), [])
+        waiting += [(child, depth + 1, read_at) for child in reversed(children + _not_among(children, step))]
+    _place_bars([row for row in rows if row.step.role != "input"])
+    return rows
+
+
+def _not_among(children: Sequence[Step], step: Step) -> list[Step]:
+    """Stand-ins for the inputs whose own steps are on an earlier page."""
+    if any(child.kind == "hidden" for child in children):
+        return []
+    shown = {child.cache_id for child in children}
+    return [
+        Step(kind="", name=each.name, cache_id=each.cache_id, as_of=each.as_of, at=step.at, role="input", opening=-1)
+        for each in step.inputs[:MOST_INGREDIENTS]
+        if each.cache_id not in shown
+    ]
+
+
+def _place_bars(rows: Sequence[Row]) -> None:
+    start = min((row.step.at - row.step.seconds for row in rows), default=0.0)
+    length = max((row.step.at - start for row in rows), default=0.0) or 1.0
+    for row in rows:
+        began = row.step.at - row.step.seconds - start
+        row.bar = round(98 * began / length, 2), round(2 + 98 * row.step.seconds / length, 2)
