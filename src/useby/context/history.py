@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -19,10 +20,11 @@ from useby.context.formats import Format, ToolCall, checked_message, has_thinkin
 from useby.context.judge import Task
 from useby.context.names import is_path, names_in
 from useby.context.passages import Interest
-from useby.context.plain import Json, ListCopier, plain, strings
+from useby.context.plain import Json, plain, strings
 from useby.context.providers import CHARS_PER_TOKEN, Pricing, chars_in
 from useby.context.steps import Entry, Output, Step, file_read_by, files_written_by
 from useby.context.view import View
+from useby.core.copier import make_copier
 
 _ORDINARY_ITEMS = (None, "message", "reasoning", "function_call", "custom_tool_call")
 _ORDINARY_PARTS = ("text", "output_text", "tool_use", "thinking", "redacted_thinking")
@@ -57,7 +59,6 @@ class History:
         self._given: list[Any] = []
         self._settled_at = 0
         self._view = View()
-        self._copier = ListCopier()
         self._task: list[Step] = []
         self._asked: list[str] = []
         self._last_outputs: dict[tuple[str, str], str] = {}
@@ -82,7 +83,7 @@ class History:
         self._settle()
 
     def shown(self) -> list[Json]:
-        return self._copier.copy()
+        return [entry.copy() for entry in self.entries if not entry.is_gone]
 
     def _add(self, message: Json) -> None:
         format = self.format
@@ -94,7 +95,7 @@ class History:
             self.steps.append(Step())
             self._task.append(self.steps[-1])
             self._unanswered = []
-        entry = Entry(len(self.entries), side, message, message, 0, 0)
+        entry = Entry(len(self.entries), side, message, message, dict, 0, 0)
         shown = plain(message)
         if side == "assistant":
             self._add_reply(entry)
@@ -109,7 +110,6 @@ class History:
             breakpoints.as_parts(format, shown)
         self.entries.append(entry)
         self.show(entry, shown)
-        self._copier.append(shown)
 
     def show(self, entry: Entry, shown: Json | None) -> None:
         """Set how a message appears. None removes it."""
@@ -119,7 +119,7 @@ class History:
         self.marks += marks - entry.marks
         entry.chars, entry.marks, entry.is_gone = chars, marks, shown is None
         if shown is not None:
-            entry.shown = shown
+            entry.shown, entry.copy = shown, make_copier(shown, partial(plain, shown))
 
     def _add_reply(self, entry: Entry) -> None:
         step, message = self.steps[-1], entry.original
@@ -208,7 +208,6 @@ class History:
         self._settled_at = len(self.entries)
         if (first := eviction.settle(self)) is not None:
             self.edited = sum(not entry.is_gone for entry in self.entries[:first])
-            self._copier = ListCopier(entry.shown for entry in self.entries if not entry.is_gone)
             self._look_again()
 
     def _look_again(self) -> None:

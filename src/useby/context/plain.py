@@ -1,6 +1,6 @@
 """Requests as plain data that shares nothing mutable with the caller."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from useby.core.errors import ContractError
@@ -24,36 +24,6 @@ def plain(value: Any, depth: int = 0) -> Any:
         unsent = getattr(value, "__api_exclude__", None)
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent)
     return value
-
-
-class ListCopier:
-    """Makes fresh copies of a growing list of plain data, many times faster than `plain`: it is walked only once."""
-
-    def __init__(self, values: Iterable[Json] = ()) -> None:
-        self._root: list[Json] = []
-        self._containers: list[Any] = [self._root]
-        self._links: list[tuple[int, Any, int]] = []  # a container, a key in it, and the container under that key
-        for value in values:
-            self.append(value)
-
-    def append(self, value: Json) -> None:
-        self._root.append(value)
-        self._add(0, len(self._root) - 1, value)
-
-    def _add(self, parent: int, key: object, value: Json | list[Any]) -> None:
-        number = len(self._containers)
-        self._containers.append(value)
-        self._links.append((parent, key, number))
-        for inner, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list):
-                self._add(number, inner, item)
-
-    def copy(self) -> list[Json]:
-        made = [container.copy() for container in self._containers]
-        for parent, key, child in self._links:
-            made[parent][key] = made[child]
-        copied: list[Json] = made[0]
-        return copied
 
 
 def strings(value: Any) -> Iterator[str]:

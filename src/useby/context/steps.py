@@ -1,6 +1,7 @@
 """The pieces of a history: messages as they are now shown, and the steps that they form."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from useby.context.formats import Side, ToolCall
@@ -23,6 +24,7 @@ class Entry:
     side: Side
     original: Json
     shown: Json
+    copy: Callable[[], Json]
     chars: int
     marks: int
     names: set[str] = field(default_factory=set)
