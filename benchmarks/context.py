@@ -33,7 +33,7 @@ MESSAGE_CHARS = 16
 RETENTION = 0.95
 CAPS = (250, 500, 750, 1_000, 1_500, 2_000, 3_000, 4_000, 6_000, 8_000)
 LAST_NS = (1, 2, 3, 5, 8, 12, 20)
-BUDGETS = (20, 30, 40, 70, 150, 500)
+DETAILS = (0.5, 0.75, 1, 2, 4, 12)
 ALONE, ISOLATED, JOINED = "caching alone", "Coding, isolated", "Coding, joined"
 RETENTIONS = ("Retention", "Of names that only a tool gave", "Of lines that an edit quotes")
 WORD = re.compile(r"[A-Za-z0-9_./#-]{4,}")
@@ -230,14 +230,14 @@ def print_costs(results):
     print_table(["Trace", "Policy", *RETENTIONS], retentions)
 
 
-def print_budgets(traces, results, model):
+def print_details(traces, results, model):
     rows = []
-    for tokens in BUDGETS:
-        bills = {name: bill(traces[name], [model], output_tokens=tokens)[model] for name in (ISOLATED, JOINED)}
+    for detail in DETAILS:
+        bills = {name: bill(traces[name], [model], detail=detail)[model] for name in (ISOLATED, JOINED)}
         costs = [f"{found.total / results[name][model][1][ALONE].total - 1:+.1%}" for name, found in bills.items()]
-        rows.append([tokens, *costs, *(f"{kept:.1%}" for kept in bills[ISOLATED].retention)])
-    print(f"Other budgets, at the prices of {model}\n")
-    print_table(["`output_tokens`", ISOLATED, JOINED, *RETENTIONS], rows)
+        rows.append([detail, *costs, *(f"{kept:.1%}" for kept in bills[ISOLATED].retention)])
+    print(f"With more or less detail, at the prices of {model}\n")
+    print_table(["`detail`", ISOLATED, JOINED, *RETENTIONS], rows)
 
 
 def long_task(traces, tokens):
@@ -295,7 +295,7 @@ def main():
         traces = {name: [(messages, needs(messages)) for messages in each] for name, each in found.items()}
         results = {name: compare(conversations, models) for name, conversations in traces.items()}
         print_costs(results)
-        print_budgets(traces, results, models[0])
+        print_details(traces, results, models[0])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Tokens prefilled and time to first token on a llama.cpp server, with and without `Conversation`.
 
     llama-server --model MODEL.gguf --ctx-size 8192 --parallel 1 --cache-ram 0
-    python benchmarks/prefill.py --data FOLDER --server http://127.0.0.1:8080 [--requests 4]
+    python benchmarks/prefill.py --data FOLDER --server http://127.0.0.1:8080 [--requests 3]
 
 It sends the first requests of the shortest coding trace, in ChatML, and asks for one token.
 """
@@ -45,7 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--server", required=True)
-    parser.add_argument("--requests", type=int, default=4, choices=range(2, 8))
+    parser.add_argument("--requests", type=int, default=3, choices=range(2, 8))
     arguments = parser.parse_args()
     with (Path(arguments.data) / "coding_swe_agent.jsonl").open(encoding="utf-8") as file:
         messages = min((json.loads(line)["messages"] for line in file), key=len)

@@ -140,7 +140,7 @@ def test_what_people_and_the_model_say_is_never_shortened():
     assert [message["content"] for message in sent["messages"]] == [LOG] * 5
 
 
-@pytest.mark.parametrize("options", [{"keep_whole": ["bash"]}, {"compact": False}, {"output_tokens": 10**6}])
+@pytest.mark.parametrize("options", [{"keep_whole": ["bash"]}, {"compact": False}, {"detail": 10**4}])
 def test_outputs_can_be_left_whole(options):
     assert shown(*BASH, LOG, **options) == LOG
 
@@ -196,3 +196,14 @@ def test_imports_over_several_lines_and_a_heading_that_names_the_file_again_go_f
     assert "    Thing" not in short
     assert "Here is" not in short
     assert "900 lines" in shown("read_file", {"path": "shop/a.py"}, f"shop/a.py has 900 lines:\n{listing}")
+
+
+def test_more_detail_keeps_more():
+    sizes = [len(shown("read_file", {"path": "a.py"}, source("tax"), detail=detail)) for detail in (0.5, 1, 4)]
+    assert sizes[0] < sizes[1] < sizes[2] < len(source("tax"))
+
+
+@pytest.mark.parametrize("detail", [0, -1, "2", True, float("nan"), float("inf")])
+def test_a_bad_detail_is_named(detail):
+    with pytest.raises(useby.ContractError, match="detail is a number above zero"):
+        Conversation("anthropic", detail=detail)

@@ -13,6 +13,7 @@ from useby.context.view import View
 
 RECOVERY_TOOL = "useby_recover"
 SHORTEST, SHORTEST_DATA = 300, 120
+BUDGET = 160  # characters: the unit of an output's room
 # A terminal's output is mostly noise. Prose, and what a tool of unknown kind returns, may be the answer itself,
 # and no record matters less than another.
 TEXT_ALLOWANCE, DATA_ALLOWANCE = 35, 105

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
+from math import ceil, inf
 from typing import TYPE_CHECKING, Any
 
 from useby.context import breakpoints
 from useby.context.archive import NO_NOTES, notes_in, reference_in, reference_of
-from useby.context.compaction import RECOVERY_TOOL
+from useby.context.compaction import BUDGET, RECOVERY_TOOL
 from useby.context.formats import (
     FormatName,
     checked,
@@ -24,7 +25,7 @@ from useby.context.identity import fingerprint, owner
 from useby.context.judge import Judge, Task, has_moved_on, verdict
 from useby.context.plain import Json, plain
 from useby.context.prefix import Volatile, assemble, head_of, model_of, patterns_of
-from useby.context.providers import CHARS_PER_TOKEN, Pricing, chars_in, pricing_of
+from useby.context.providers import Pricing, chars_in, pricing_of
 from useby.context.recorded import Recorder
 from useby.core.errors import ContractError
 
@@ -35,7 +36,6 @@ log = logging.getLogger("useby")
 
 RECOVERY_DESCRIPTION = "Get a cut output in full."
 NOT_FOUND = "There is no output with that id here. Copy the id exactly, or call the original tool again."
-DEFAULT_OUTPUT_TOKENS = 40
 
 
 def recovery_schema() -> Json:
@@ -45,10 +45,10 @@ def recovery_schema() -> Json:
 class Conversation:
     """Keeps one conversation cheap to send. Keep your own history whole, and send what `prepare` makes of it.
 
-    `cache` shares the originals, and a judge's verdicts, with other processes and with recorded runs. Outputs longer
-    than `output_tokens` lose passages, except those of the tools in `keep_whole`. `judge` says whether a task is
-    finished. `window` (tokens) and `pricing` replace what is known of the model. `volatile` has patterns for more
-    values to move.
+    `cache` shares the originals, and a judge's verdicts, with other processes and with recorded runs. Long outputs
+    lose passages, except those of the tools in `keep_whole`; `detail` scales the room that they get. `judge` says
+    whether a task is finished. `window` (tokens) and `pricing` replace what is known of the model. `volatile` has
+    patterns for more values to move.
     """
 
     def __init__(
@@ -58,21 +58,22 @@ class Conversation:
         cache: "Cache | None" = None,
         compact: bool = True,
         evict: bool = True,
-        output_tokens: int = DEFAULT_OUTPUT_TOKENS,
+        detail: float = 1.0,
         keep_whole: Iterable[str] = (),
         judge: Judge | None = None,
         window: int | None = None,
         pricing: Pricing | None = None,
         volatile: Volatile = (),
     ) -> None:
-        for name, tokens in (("output_tokens", output_tokens), ("window", 1 if window is None else window)):
-            if not isinstance(tokens, int) or tokens < 1:
-                raise ContractError(f"{name} is a number of tokens above zero, not {tokens!r}.")
+        if isinstance(detail, bool) or not isinstance(detail, int | float) or not 0 < detail < inf:
+            raise ContractError(f"detail is a number above zero, such as 2 for twice the room, not {detail!r}.")
+        if window is not None and (not isinstance(window, int) or window < 1):
+            raise ContractError(f"window is a number of tokens above zero, not {window!r}.")
         if judge is not None and not callable(judge):
             raise ContractError(f"judge is a function that takes a Task, not a {type(judge).__name__}.")
         self._format = format_named(format)
         self._notes = notes_in(cache)
-        self._budget = output_tokens * CHARS_PER_TOKEN if compact else None
+        self._budget = ceil(detail * BUDGET) if compact else None
         self._whole = frozenset([keep_whole] if isinstance(keep_whole, str) else keep_whole)
         self._evicts, self._judge, self._window, self._pricing = evict, judge, window, pricing
         self._patterns = patterns_of(volatile)

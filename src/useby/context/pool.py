@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
 
     compact: bool
     evict: bool
-    output_tokens: int
+    detail: float
     keep_whole: Iterable[str]
     judge: Judge | None
     window: int | None
