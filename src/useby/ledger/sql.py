@@ -126,10 +126,11 @@ class SQLLedger(Ledger):
                 self._evict("tidy")
 
     def lacks(self, cache_ids: Sequence[str]) -> set[str]:
-        sql = f"SELECT cache_id FROM snapshots WHERE cache_id IN ({', '.join('?' * len(cache_ids)) or 'NULL'})"
-        return set(cache_ids) - {
-            row[0] for row in self._transact("glance", lambda session: session.query(sql, cache_ids))
-        }
+        # Nearly all are there, and each row that comes back costs a turn at the GIL.
+        sql = f"""SELECT column1 FROM (VALUES {",".join(["(?)"] * len(cache_ids))}) asked
+            WHERE NOT EXISTS (SELECT 1 FROM snapshots WHERE cache_id = column1)"""
+        rows = self._transact("glance", lambda session: session.query(sql, cache_ids)) if cache_ids else []
+        return {row[0] for row in rows}
 
     def snapshot(self, cache_id: str) -> KeptSnapshot | None:
         return next(iter(self._select(_kept, f"{_SNAPSHOTS}t.cache_id = ?", cache_id)), None)

@@ -1,7 +1,10 @@
 """The ledger's connection to a SQLite file, or to a database in memory."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import apsw
@@ -17,6 +20,8 @@ FILE_NAME = "ledger.db"
 _FILE_ENDINGS = (".db", ".sqlite", ".sqlite3")
 _APPLICATION_ID = int.from_bytes(b"usby")
 _LOG_BYTES = 16 * 2**20
+_ROW_OF_VALUES = re.compile(r"(?<= VALUES )\([?, ]+\)")
+_MOST_ROWS = 256
 
 
 class _Session:
@@ -27,8 +32,21 @@ class _Session:
         return self._db.execute(sql, parameters).fetchall()
 
     def each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            self._db.executemany(sql, rows)
+        """Each statement lets go of the GIL, and a busy thread may keep it for 5 ms. So rows are inserted together."""
+        if len(rows) < 2 or not _ROW_OF_VALUES.search(sql):
+            if rows:
+                self._db.executemany(sql, rows)
+            return
+        done = 0
+        while left := min(len(rows) - done, _MOST_ROWS):
+            count = 1 << left.bit_length() - 1  # few sizes, so that each stays prepared
+            self._db.execute(_for_rows(sql, count), list(chain.from_iterable(rows[done : done + count])))
+            done += count
+
+
+@lru_cache(64)
+def _for_rows(sql: str, count: int) -> str:
+    return _ROW_OF_VALUES.sub(lambda row: ",".join([row[0].replace(" ", "")] * count), sql)
 
 
 class _InMemory(Database):
