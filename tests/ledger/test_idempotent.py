@@ -128,6 +128,17 @@ async def test_it_does_not_run_unless_its_key_is_safely_claimed(way, settings, o
     assert charges == []
 
 
+def test_an_argument_that_cannot_be_compared_is_refused_unless_it_is_self_or_ignored(cache):
+    class Till:
+        @cache.action(idempotency_key="{order}", ignore=["session"])
+        def charge(self, order, card, session=None):
+            return order
+
+    with pytest.raises(useby.ContractError, match="'card'"):
+        Till().charge(1, object())
+    assert [Till().charge.result(1, "visa", object()).source for _ in range(2)] == ["live", "replay"]
+
+
 def test_a_key_that_names_no_argument_is_refused_at_once(cache):
     with pytest.raises(useby.ContractError, match="Did you mean 'order'"):
         cache.action(idempotency_key="{ordr}")(lambda order: None)

@@ -71,6 +71,9 @@ class Once:
         function = call.function
         assert function.idempotency_key is not None
         key = function.idempotency_key.render(call.bound, call.context.tenant)
+        # An argument that cannot be compared would let another call pass for the first, and get its result.
+        compared = {name: value for name, value in call.bound.items() if name not in ("self", "cls")}
+        function.arguments.encode(compared, function.parameters.learn)
         step = Step(**call_fields(call, arguments_of(call)))
         id, owner = action_id(step.tenant, step.name, key), f"{_HOST} {os.getpid()} {os.urandom(8).hex()}"
         claim = Action(id=id, key=key, state="running", owner=owner, alive_until=0.0, step=step)
@@ -78,7 +81,7 @@ class Once:
             if (first := await self._claim(io, call, claim)) is None:
                 self._running[owner] = claim
                 return _FirstAttempt(call, await begin_action(io, call), self, claim, durable)
-        except (OutcomeUnknown, _OtherCall):
+        except (OutcomeUnknown, KeyTaken):
             raise
         except BaseException as error:  # the body has not run, so the key is free again
             await self.settle(io if isinstance(error, Exception) else None, claim, None)
@@ -161,7 +164,7 @@ class Once:
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-class _OtherCall(ContractError):
+class KeyTaken(ContractError):
     """The key is taken, and its result is not for this call."""
 
 
@@ -169,15 +172,15 @@ def _check_same_call(call: Call, claim: Action, found: Action) -> None:
     first, this = found.step, claim.step
     used = f"{this.name} did not run: the idempotency key {claim.key!r} was already used"
     if found.state == "erased":
-        raise _OtherCall(f"{used}, and its result has been erased.")
+        raise KeyTaken(f"{used}, and its result has been erased.")
     if first.principal != this.principal:
-        raise _OtherCall(f"{used} by another principal.")
+        raise KeyTaken(f"{used} by another principal.")
     if first.arguments != this.arguments:
         then = ANY.decode(first.arguments)
         if first.arguments != arguments_as_before(call, then):
-            raise _OtherCall(f"{used} with other arguments: {differences(then, ANY.decode(this.arguments))}.")
+            raise KeyTaken(f"{used} with other arguments: {differences(then, ANY.decode(this.arguments))}.")
     if found.state == "done" and first.missing:
-        raise _OtherCall(f"{used}. It completed, but its result could not be kept: {first.missing}.")
+        raise KeyTaken(f"{used}. It completed, but its result could not be kept: {first.missing}.")
 
 
 def _unknown(action: Action) -> OutcomeUnknown:
