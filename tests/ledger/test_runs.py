@@ -230,6 +230,57 @@ def test_an_exception_is_raised_again_as_its_own_class(error):
     ]
 
 
+def recorded_and_replayed(fail, *arguments):
+    with useby.Cache("sqlite:///store") as cache:
+        tool, errors = cache.tool(**LIVE, ignore=["token"])(fail), []
+        for block in (cache.run, cache.replay):
+            with block("r"), pytest.raises(Exception) as raised:
+                tool(*arguments)
+            errors.append(raised.value)
+    assert type(errors[0]) is type(errors[1])
+    assert b"s3cret" not in Path("store/ledger.db").read_bytes()
+    return errors
+
+
+@pytest.mark.parametrize("library", ["httpx", "httpx2", "requests"])
+@pytest.mark.parametrize(("body", "kept"), [('{"wait": "é"}', '{"wait": "é"}'), ("s3cret is wrong", "")])
+def test_an_http_error_keeps_the_response_that_its_handler_reads(library, body, kept):
+    http = pytest.importorskip(library)
+    headers = {"Retry-After": "7", "Content-Type": "application/json", "Set-Cookie": "s3cret"}
+
+    def fail(token):
+        if library == "requests":
+            response = http.Response()
+            response.status_code, response._content = 429, body.encode()
+            response.headers.update(headers)
+        else:
+            request = http.Request("GET", "http://shop.test/", headers={"Authorization": token})
+            response = http.Response(429, headers=headers, content=body.encode(), request=request)
+        response.raise_for_status()
+
+    response = recorded_and_replayed(fail, "s3cret")[1].response
+    assert (response.status_code, response.headers["retry-after"], response.text) == (429, "7", kept)
+
+
+@pytest.mark.parametrize("units", ["many", -1, 13, 14, "s3cret", object()], ids=lambda units: str(units)[:7])
+def test_a_pydantic_validation_error_is_one_again(units):
+    import pydantic
+    from pydantic_core import PydanticCustomError
+
+    class Order(pydantic.BaseModel):
+        units: int = pydantic.Field(gt=0)
+
+        @pydantic.field_validator("units")
+        def is_lucky(cls, units):
+            raise ValueError("unlucky") if units == 13 else PydanticCustomError("odd", "Not {n}", {"n": units})
+
+    then, now = recorded_and_replayed(lambda token: Order(units=units), "s3cret")
+    assert [(each["type"], each["loc"], each["msg"]) for each in now.errors()] == [
+        (each["type"], each["loc"], each["msg"]) for each in then.errors()
+    ]
+    assert (str(now) == str(then)) == (units in ("many", -1, 13, 14))
+
+
 def test_an_exception_s_module_is_never_imported(cache, monkeypatch):
     Path("vendor_errors.py").write_text("class Busy(TimeoutError): pass")
     monkeypatch.syspath_prepend(".")

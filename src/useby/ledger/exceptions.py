@@ -10,6 +10,7 @@ from useby.core.codec import ANY, Undecodable, Unencodable, join_items
 from useby.core.errors import Error, StaleRead
 from useby.core.ledger import Raised
 from useby.ledger.capture import text
+from useby.ledger.library_errors import problems_of, rebuild_response, rebuild_validation_error, response_of
 from useby.ledger.restore import LoadedClasses, loaded_class
 
 _LONGEST_PART = 2**20
@@ -46,7 +47,14 @@ def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:
     if isinstance(error, StaleRead):
         attributes["changed"] = [result.cache_id for result in error.changed]
     pairs = [pair for name, value in attributes.items() if (pair := encoded([name, hide(value)]))]
-    state = join_items([encoded([hide(arg) for arg in args]) or ANY.encode([message]), join_items(pairs)])
+    parts = [encoded([hide(arg) for arg in args]) or ANY.encode([message]), join_items(pairs)]
+    extra = None
+    if response := response_of(error):
+        extra = encoded({"response": response}) or encoded({"response": response | {"body": b""}})
+    elif found := problems_of(error):
+        bare = [{name: hide(each[name]) for name in ("type", "loc", "msg")} for each in found["problems"]]
+        extra = encoded({"validation": found}) or encoded({"validation": found | {"problems": bare}})
+    state = join_items([*parts, extra] if extra else parts)
     classes: list[type] = [cls for cls in type(error).__mro__ if issubclass(cls, Exception) and cls is not Exception]
     return Raised(tuple(map(class_name, classes or [type(error)])), message, state, members)
 
@@ -58,9 +66,15 @@ def name_of(raised: Raised) -> str:
 def rebuild_exception(raised: Raised) -> Exception:
     """As its own class where that is imported, and else as a `RecordedError` that its known bases catch."""
     try:
-        args, pairs = LoadedClasses().decode(raised.state)
+        args, pairs, *extras = LoadedClasses().decode(raised.state)
     except Undecodable:
-        args, pairs = [raised.message], []
+        args, pairs, extras = [raised.message], [], []
+    for extra in extras:
+        with suppress(Exception):  # the library may have changed since
+            if "response" in extra:
+                pairs.append(["response", rebuild_response(**extra["response"])])
+            elif (invalid := rebuild_validation_error(**extra["validation"])) is not None:
+                return invalid
     if raised.members:
         args.append([rebuild_exception(each) for each in raised.members])
     for name in raised.classes:
