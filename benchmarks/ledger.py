@@ -7,7 +7,9 @@ import argparse
 import asyncio
 import http.client
 import json
+import statistics
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -45,7 +47,7 @@ class Shop:
         async def asearch(sku):
             return search(sku)
 
-        tool = self.cache.tool(volatility=volatility, reads="stock:{sku}", versions={"source": 1})
+        tool = self.cache.tool(name="search", volatility=volatility, reads="stock:{sku}", versions={"source": 1})
         self.search, self.asearch = tool(search), tool(asearch)
 
     def result(self, sku):
@@ -59,14 +61,14 @@ class Shop:
             for sku in skus:
                 self.search(sku)
 
-    def record_in_tasks(self, id, skus):
+    def record_in_tasks(self, id, skus, callers=CALLERS):
         async def caller(share):
             for sku in share:
                 await self.asearch(sku)
 
         async def run():
             async with self.cache.run(id):
-                await asyncio.gather(*(caller(skus[first::CALLERS]) for first in range(CALLERS)))
+                await asyncio.gather(*(caller(skus[first::callers]) for first in range(callers)))
 
         asyncio.run(run())
 
@@ -76,11 +78,17 @@ class Shop:
 
     def replay(self, id, skus):
         """Opening the run, and so checking its hash chain, is part of it."""
-        before = self.source_calls
         with self.cache.replay(id):
-            is_right = all(self.search(sku) == self.result(sku) for sku in skus)
-        if not is_right or self.source_calls != before:
-            raise SystemExit("The replay gave other values, or reached the source.")
+            yield from map(self.search, skus)
+
+    def timer(self, replay, skus):
+        """Times `replay`, having checked that it gives the recorded values and does not reach the source."""
+        before = self.source_calls
+        if sum(value == self.result(sku) for sku, value in zip(skus, replay(), strict=True)) != len(skus):
+            raise SystemExit("A replay gave other values.")
+        if self.source_calls != before:
+            raise SystemExit("A replay reached the source.")
+        return partial(seconds_of, lambda: deque(replay(), maxlen=0))
 
 
 def cassette_replay(shop, skus):
@@ -105,8 +113,7 @@ def cassette_replay(shop, skus):
 
     def replay():
         with vcr.use_cassette(path, serializer="json", record_mode="none", match_on=["uri"]):
-            if not all(get(sku) == shop.result(sku) for sku in skus):
-                raise SystemExit("vcrpy gave other values.")
+            yield from map(get, skus)
 
     return replay
 
@@ -120,17 +127,19 @@ def beside_vcrpy(quick):
             shop, skus = Shop(stack, payload), range(steps)
             shop.record("run", skus)
             replays = {"useby": partial(shop.replay, "run", skus), "vcrpy": cassette_replay(shop, skus)}
-            samplers = {name: partial(seconds_of, replay) for name, replay in replays.items()}
-            yield Row(f"Replay {steps:,} steps of {size}", *interleave(samplers, 3).values(), target)
+            timers = {name: shop.timer(replay, skus) for name, replay in replays.items()}
+            times = interleave(timers, 1 if steps >= 1000 else 7)  # vcrpy's time grows with the square
+            yield Row(f"Replay {steps:,} steps of {size}", *times.values(), target)
 
 
 def growth(quick):
     with ExitStack() as stack:
         shop, recorded, first = Shop(stack), 0, None
         for steps in (10, 100) if quick else (1_000, 10_000, 100_000):
-            shop.record("run", range(recorded, steps))
+            shop.record_in_tasks("run", range(recorded, steps), callers=500)
             recorded = steps
-            taken = sorted(seconds_of(partial(shop.replay, "run", range(steps))) for _ in range(3))[1]
+            timer = shop.timer(partial(shop.replay, "run", range(steps)), range(steps))
+            taken = statistics.median(timer() for _ in range(3 if steps < 100_000 else 1))
             first = first or taken / steps
             yield [f"{steps:,}", duration(taken), duration(taken / steps), f"{taken / steps / first:.2f}x"]
 

@@ -72,7 +72,7 @@ def entry_of(record: Snapshot, tags: list[str]) -> Entry:
         name=record.name,
         kind=record.kind,  # type: ignore[arg-type]
         cache_id=record.cache_id,
-        digest=digest(record.value),
+        digest=digest(record.value) if tags else record.cache_id,  # one without tags is never checked again
         value=record.value,
         arguments=record.arguments,
         versions=b"",
