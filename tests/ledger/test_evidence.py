@@ -194,6 +194,8 @@ def test_signatures(cli, agent, monkeypatch):
 def test_a_change_inside_the_ledger_is_found_and_is_not_exported_or_replayed(cli, agent, sql):
     apsw.Connection("store/ledger.db").execute(sql)
     cli("verify", "r", fails=True)
+    assert "damaged" in cli("show", "r", fails=True)
+    assert "damaged" in cli("diff", "r", "r", fails=True)
     cli("export", "r", fails=True)
     assert [path.name for path in Path().iterdir()] == ["store"]
     with pytest.raises(useby.Error), agent.cache.replay("r"):

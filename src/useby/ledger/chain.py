@@ -1,6 +1,6 @@
 """The hash chain of a run: each step's hash covers the run's name and every step up to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
 import msgspec
@@ -77,18 +77,23 @@ def erased(step: Step) -> Step:
 
 
 def intact_steps(ledger: Ledger, run: Run) -> list[Step]:
-    """For a replay or a retry, which must not act on a changed run."""
-    checker, steps = Checker(run), []
-    for chained in all_steps(ledger, run):
-        checker.add(chained)
-        steps.append(chained.step)
-    if fault := checker.fault():
+    """For a replay, a retry or a comparison, which must not rest on a changed run."""
+    steps = list(all_steps(ledger, run))
+    check(ledger, run, steps)
+    return [chained.step for chained in steps]
+
+
+def check(ledger: Ledger, run: Run, steps: Iterable[ChainedStep]) -> None:
+    if fault := _fault_among(run, steps):
         raise LedgerUnavailable(f"The run {run.id!r} in the ledger {ledger.where} is damaged: {fault}.")
-    return steps
 
 
 def fault_in(ledger: Ledger, run: Run) -> str | None:
+    return _fault_among(run, all_steps(ledger, run))
+
+
+def _fault_among(run: Run, steps: Iterable[ChainedStep]) -> str | None:
     checker = Checker(run)
-    for chained in all_steps(ledger, run):
+    for chained in steps:
         checker.add(chained)
     return checker.fault()

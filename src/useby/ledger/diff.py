@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from useby.core.codec import ANY
-from useby.core.ledger import Step
+from useby.core.ledger import Snapshot, Step
 from useby.ledger.capture import CallKey, key_of
 from useby.ledger.compare import brief_call, differences
 from useby.ledger.exceptions import name_of
@@ -64,7 +64,7 @@ def diff(before: Iterable[Step], after: Iterable[Step]) -> Diff:
     return Diff([change for change in _CHANGES if change in kinds], difference, len(found) + len(extra))
 
 
-def shown_call(step: Step) -> str:
+def shown_call(step: Snapshot) -> str:
     return brief_call(step.name, ANY.decode(step.arguments) if step.arguments else {})
 
 

@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from useby.core.classes import class_name
 from useby.ledger.restore import loaded_class
 
 _HTTP_LIBRARIES = ("httpx", "httpx2", "requests")
@@ -15,7 +16,7 @@ def response_of(error: BaseException) -> dict[str, Any] | None:
     """Without its request, which holds credentials."""
     response: Any = vars(error).get("response")
     for library in _HTTP_LIBRARIES:
-        if isinstance(response, getattr(sys.modules.get(library), "Response", ())):
+        if getattr(sys.modules.get(library), "Response", None) in type(response).__mro__:
             headers = {name: response.headers[name] for name in _HEADERS if name in response.headers}
             body = vars(response).get("_content") or b""  # an unread stream is the caller's to read
             return {"library": library, "status": response.status_code, "headers": headers, "body": body}
@@ -36,7 +37,7 @@ def rebuild_response(library: str, status: int, headers: dict[str, str], body: b
 
 def problems_of(error: Any) -> dict[str, Any] | None:
     """Of a pydantic ValidationError."""
-    if type(error) is not loaded_class(_VALIDATION_ERROR, Exception):
+    if class_name(type(error)) != _VALIDATION_ERROR:
         return None
     problems = error.errors(include_url=False)
     for context in (problem["ctx"] for problem in problems if "error" in problem.get("ctx", ())):

@@ -374,7 +374,8 @@ def _chained(row: Row) -> ChainedStep:
 
 
 def _run(row: Row) -> Run:
-    return Run(**dict(zip(_RUN.split(", "), (*row[:-1], bool(row[-1])), strict=True)))
+    fields: dict[str, Any] = dict(zip(_RUN.split(", "), (*row[:-1], bool(row[-1])), strict=True))
+    return Run(**fields)
 
 
 def _action(row: Row) -> Action:

@@ -21,8 +21,8 @@ def seen(cache_id: str, at: float = NOW, **fields: Any) -> KeptSnapshot:
 
 
 def step(number: int, **fields: Any) -> Step:
-    usual: dict[str, Any] = {"kind": "tool", "name": "f", "value": LONG, "at": NOW, "as_of": NOW}
-    return Step(number=number, **usual | {"cache_id": f"f_{number}"} | fields)
+    usual = Step(kind="tool", name="f", value=LONG, cache_id=f"f_{number}", at=NOW, as_of=NOW, number=number)
+    return replace(usual, **fields)
 
 
 def record(ledger: Ledger, key: RunKey, *steps: Step, at: float = NOW) -> Run:

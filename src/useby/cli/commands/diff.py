@@ -9,7 +9,7 @@ from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger, find_run, name
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
 from useby.core.ledger import Ledger, Step
-from useby.ledger.chain import all_steps
+from useby.ledger.chain import intact_steps
 from useby.ledger.diff import diff
 
 _HELP = "A run's last attempt, or RUN@N for attempt N."
@@ -49,4 +49,4 @@ def _attempt(ledger: Ledger, name: str, tenant: str | None) -> list[Step]:
             raise ContractError(f"The run {id!r} has attempts 1 to {run.attempts}, and no attempt {attempt}.")
     else:
         attempt = (run := named_run(ledger, name, tenant)).attempts
-    return [each.step for each in all_steps(ledger, run) if each.step.attempt == attempt]
+    return [step for step in intact_steps(ledger, run) if step.attempt == attempt]

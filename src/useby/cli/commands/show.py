@@ -10,7 +10,7 @@ from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
 from useby.core.ledger import KeptSnapshot, Run, Step, label
 from useby.core.units import MINUTE, iso, roughly
-from useby.ledger.chain import all_steps
+from useby.ledger.chain import all_steps, check
 from useby.ledger.compare import brief
 from useby.ledger.diff import shown_call
 from useby.ledger.exceptions import name_of
@@ -32,6 +32,7 @@ def command(
                 print_json(run_report(run) | {"steps": [step_report(each) for each in steps]})
             else:
                 _print_run(run, [each.step for each in steps], 2**31 if full else 200)
+            check(opened, run, steps)  # last, since what is left of a changed run is worth seeing
         elif (kept := opened.snapshot(label(what.strip()))) and (
             tenant is None or kept.snapshot.tenant == label(tenant)
         ):
