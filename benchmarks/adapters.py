@@ -13,6 +13,7 @@ import statistics
 import sys
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,8 +22,12 @@ os.environ |= {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
     "FASTMCP_TELEMETRY_MODE": "off",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 
+import anthropic
 import httpx2
 import openai
 from fastmcp import FastMCP
@@ -38,16 +43,18 @@ from useby.integrations.mcp.requests import Requests
 from useby.testing.model_server import ModelServer
 
 SIZES = {"2 KB": 2_000, "400 KB": 400_000}
+TEN_TIMES = {"4 MB": 4_000_000}
 RESULT_SIZES = {"1 KB": 1_000, "100 KB": 100_000}
 ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "hello"}]}
 
 
-async def medians(contestants, calls):
+async def medians(contestants, calls, before=lambda: None):
     """They take turns call by call: the differences are small beside the machine's drift."""
     samples = {name: [] for name in contestants}
     names = list(contestants)
     for number in range(calls + 3):
         for name in names[number % len(names) :] + names[: number % len(names)]:
+            before()
             started = time.perf_counter()
             if asyncio.iscoroutine(outcome := contestants[name]()):
                 await outcome
@@ -64,25 +71,33 @@ def conversation(size):
     ]
 
 
-def fixed_client(stream=False):
+def fixed_client(path="/chat/completions", request=ASK, sdk=openai.OpenAI):
     """The SDK's floor: its transport returns fixed bytes."""
     with ModelServer(lambda _: "Two shipped late. " * 20) as server:
-        body = server.reply_to("/chat/completions", ASK | {"stream": stream}, {}).body
-    chunks = body if stream else [json.dumps(body).encode()]
-    headers = {"content-type": "text/event-stream" if stream else "application/json"}
+        body = server.reply_to(path, request, {}).body
+    chunks = [json.dumps(body).encode()] if isinstance(body, dict) else body
+    headers = {"content-type": "application/json" if isinstance(body, dict) else "text/event-stream"}
 
-    class Chunks(httpx2.SyncByteStream):
+    class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         def __iter__(self):
             return iter(chunks)
 
-    class Fixed(httpx2.BaseTransport):
+        async def __aiter__(self):
+            for chunk in chunks:
+                yield chunk
+
+    class Fixed(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         requests = 0
 
         def handle_request(self, request):
             self.requests += 1
             return httpx2.Response(200, headers=headers, stream=Chunks())
 
-    return openai.OpenAI(api_key="x", base_url="http://localhost/v1", http_client=httpx2.Client(transport=Fixed()))
+        async def handle_async_request(self, request):
+            return self.handle_request(request)
+
+    http = httpx2.AsyncClient if sdk is openai.AsyncOpenAI else httpx2.Client
+    return sdk(api_key="x", base_url="http://localhost/v1", http_client=http(transport=Fixed()))
 
 
 async def model_hits(cache, size, calls):
@@ -95,22 +110,25 @@ async def model_hits(cache, size, calls):
     def peer():
         return litellm.completion(**request, client=theirs, caching=True)
 
-    def first_in_process():
+    def forget():
         wrapped._client._transport._calls.requests._known.clear()
         cache.engine.slots.clear()
-        wrapped.chat.completions.create(**request)
 
-    both = {"floor": lambda: floor.chat.completions.create(**request), "peer": peer}
+    contestants = {
+        "floor": lambda: floor.chat.completions.create(**request),
+        "ours": lambda: wrapped.chat.completions.create(**request),
+        "peer": peer,
+    }
     before = cache.stats()["total"]["misses"]
-    repeated = await medians(both | {"ours": lambda: wrapped.chat.completions.create(**request)}, calls)
-    first = await medians(both | {"ours": first_in_process}, calls)
+    repeated, first = await medians(contestants, calls), await medians(contestants, calls, forget)
     assert cache.stats()["total"]["misses"] == before + 1
     assert theirs._client._transport.requests == 1
     return {"repeated hit": repeated, "first hit in a process": first}
 
 
 def first_chunk_delay(cache, size, calls):
-    clients = [fixed_client(stream=True), wrap(fixed_client(stream=True), cache, volatility="static")]
+    clients = [fixed_client(request=ASK | {"stream": True}) for _ in range(2)]
+    wrap(clients[1], cache, volatility="static")
     request, samples = {"model": "gpt-4o", "messages": conversation(size), "stream": True}, ([], [])
     for number in range(calls):
         for client, taken in zip(clients, samples, strict=True):
@@ -121,17 +139,84 @@ def first_chunk_delay(cache, size, calls):
     return statistics.median(samples[1]) - statistics.median(samples[0])
 
 
+async def other_hits(cache, calls):
+    """Each interface's floor, where the source answers at once, and its hit."""
+    ask = {"model": "gpt-4o", "messages": conversation(SIZES["2 KB"])}
+    texts = {"model": "m", "input": [f"Order {number} shipped late." for number in range(100)], "dimensions": 1536}
+    chat, base64 = "/chat/completions", {"encoding_format": "base64"}
+    ways = {
+        "OpenAI, async": (chat, ask, openai.AsyncOpenAI, lambda c: c.chat.completions.create(**ask)),
+        "OpenAI, streamed": (
+            chat,
+            ask | {"stream": True},
+            openai.OpenAI,
+            lambda c: list(c.chat.completions.create(**ask, stream=True)),
+        ),
+        "Anthropic": ("/messages", ask, anthropic.Anthropic, lambda c: c.messages.create(**ask, max_tokens=99)),
+        "100 embeddings": ("/embeddings", texts | base64, openai.OpenAI, lambda c: c.embeddings.create(**texts)),
+    }
+    pairs = {
+        name: [partial(call, fixed_client(*made)), partial(call, wrap(fixed_client(*made), cache, volatility="static"))]
+        for name, (*made, call) in ways.items()
+    }
+    for name, (floor, ours) in (pairs | await framework_calls(cache)).items():
+        before = cache.stats()["total"]["hits"]
+        times = await medians({"floor": floor, "ours": ours}, calls)
+        assert cache.stats()["total"]["hits"] >= before + calls
+        yield [name, duration(times["floor"]), duration(times["ours"])]
+
+
+async def framework_calls(cache):
+    """One tool call through each framework, without its adapter and with it."""
+    import agents
+    import pydantic_ai
+    from langchain_core.messages import AIMessage
+    from langchain_core.tools import tool
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from pydantic_ai.models.test import TestModel
+
+    from useby.integrations.langchain import CacheMiddleware
+    from useby.integrations.openai_agents import wrap_tools
+    from useby.integrations.pydantic_ai import CachedToolset
+
+    def through_graph(wrapper):
+        node = ToolNode([tool(get_rows)], awrap_tool_call=wrapper)
+        graph = StateGraph(MessagesState).add_node("tools", node).set_entry_point("tools").compile()
+        asked = AIMessage("", tool_calls=[{"name": "get_rows", "args": arguments, "id": "1"}])
+        return partial(graph.ainvoke, {"messages": [asked]})
+
+    async def through_toolset(toolset):
+        context = pydantic_ai.RunContext(deps=None, model=TestModel(), usage=pydantic_ai.RunUsage())
+        found = (await toolset.get_tools(context))["get_rows"]
+        return partial(toolset.call_tool, "get_rows", arguments, context, found)
+
+    arguments = {"size": RESULT_SIZES["1 KB"]}
+    text, plain, toolset = (
+        json.dumps(arguments),
+        agents.function_tool(get_rows),
+        pydantic_ai.FunctionToolset([get_rows]),
+    )
+    turn = agents.tool_context.ToolContext(None, tool_name="get_rows", tool_call_id="1", tool_arguments=text)
+    return {
+        "LangGraph": [through_graph(None), through_graph(CacheMiddleware(cache).awrap_tool_call)],
+        "OpenAI Agents": [partial(each.on_invoke_tool, turn, text) for each in (plain, *wrap_tools([plain], cache))],
+        "Pydantic AI": [await through_toolset(each) for each in (toolset, CachedToolset(toolset, cache))],
+    }
+
+
+async def get_rows(size: int) -> dict:
+    """Some rows."""
+    return records(size)
+
+
 def records(size):
     return {"rows": [{"id": number, "name": "kettle", "note": "x" * 60} for number in range(size // 100)]}
 
 
 def fastmcp_server(*middleware):
     server = FastMCP("shop", middleware=list(middleware))
-
-    @server.tool
-    async def get_rows(size: int) -> dict:
-        return records(size)
-
+    server.tool(get_rows)
     return server
 
 
@@ -194,8 +279,8 @@ async def main(folder, calls):
     Path(folder, "useby.toml").write_text('[tools.get_rows]\nvolatility = "static"')
     with useby.Cache(f"sqlite:///{folder}/store", contract=f"{folder}/useby.toml") as cache:
         rows = []
-        for name, size in SIZES.items():
-            for what, times in (await model_hits(cache, size, calls)).items():
+        for name, size in (SIZES | TEN_TIMES).items():
+            for what, times in (await model_hits(cache, size, calls if name in SIZES else calls // 10)).items():
                 added = times["ours"] - times["floor"]
                 share = f"{added / times['peer']:.2f}, {verdict(added <= times['peer'] / 5)}"
                 rows.append([f"{name}, {what}", *map(duration, (times["floor"], max(added, 0), times["peer"])), share])
@@ -205,6 +290,8 @@ async def main(folder, calls):
             ["Streamed miss", "First chunk is later by", "Target 1 ms"],
             [[name, duration(max(delay, 0)), verdict(delay < 1e-3)] for name, delay in delays.items()],
         )
+        others = [row async for row in other_hits(cache, calls // 4)]
+        print_table(["Interface", "A source that answers at once", "A hit"], others)
         mcp = [Row(f"A hit adds, {name}", *await mcp_hit(cache, size, calls), 2) for name, size in RESULT_SIZES.items()]
     print_ratios([*mcp, *[row async for row in mcp_round_trips(folder, calls // 2)]], peer="FastMCP")
 
@@ -219,4 +306,4 @@ if __name__ == "__main__":
         fastmcp_server(*caching).run(show_banner=False, log_level="ERROR")
     else:
         with TemporaryDirectory() as temporary:
-            asyncio.run(main(temporary, 60 if arguments.quick else 600))
+            asyncio.run(main(temporary, 60 if arguments.quick else 400))

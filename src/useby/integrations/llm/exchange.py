@@ -26,7 +26,9 @@ async def exchange(wire: Wire, calls: ModelCalls, asked: Asked) -> Any:
         count_saved(call.tally.counts, work)
         return _served(wire, work)
     try:
-        if (content := None if wire.is_signed() else calls.rewritten(asked)) is not None:
+        if (content := calls.rewritten(asked)) is not None and wire.is_signed():
+            content = None
+        if content is not None:
             request = wire.request
             asked = calls.requests.read(request.method, str(request.url), request.headers.raw, content)
         await wire.send(content)
@@ -66,8 +68,9 @@ def report(work: Work, answered: Answered, share: float = 1.0) -> None:
 class _Miss:
     def __init__(self, wire: Wire, calls: ModelCalls, sent: Asked, call: Call, work: Work) -> None:
         self.wire, self.calls, self.sent, self.call, self.work = wire, calls, sent, call, work
-        kind = wire.upstream.headers.get("content-type", "").lower()
-        self.is_stream = kind.startswith(_STREAM_TYPES) or sent.request.get("stream") is True
+        self.is_stream = sent.request.get("stream") is True or (
+            wire.upstream.headers.get("content-type", "").lower().startswith(_STREAM_TYPES)
+        )
 
     async def finish(self, io: IO, body: bytes, broke: list[str] | None = None) -> Result[Any]:
         """A reply that broke off is a value too, so that a replay gives the same bytes and then the same error."""
