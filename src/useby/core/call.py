@@ -117,12 +117,14 @@ class Call:
 
     def derive_key(self, version: "Version") -> None:
         function = self.function
-        self.version, self.place, self.slot = version, None, None
+        self.version, self.place, self.slot, self._call_hash = version, None, None, None
         self.arguments = function.arguments.encode(self.bound, function.parameters.learn)
         self.key = self.key_under(self.engine.salt)
 
     def key_under(self, salt: bytes) -> str:
-        return sha256(salt + self.lane.whole + self.version.digest.encode() + self.arguments).hexdigest()[:32]
+        # A miss needs the call's hash as well, and long arguments are slow to hash twice.
+        arguments = self.arguments if len(self.arguments) < 4096 else self.call_hash.encode()
+        return sha256(salt + self.lane.whole + self.version.digest.encode() + arguments).hexdigest()[:32]
 
     @property
     def call_hash(self) -> str:
