@@ -4,6 +4,8 @@ import asyncio
 import gc
 import gzip
 import json
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -703,3 +705,28 @@ def test_an_error_whose_body_breaks_off_still_steers_the_retries(server, cache):
 )
 def test_tools_that_the_caller_runs_do_not_stop_caching(client, local):
     assert create(client, "responses", tools=[local]).id == create(client, "responses", tools=[local]).id
+
+
+def test_useby_stats_shows_the_cost_of_a_question_cold_and_repeated(server, clock):
+    server.say(Raw(completion(content="a") | {"usage": {"prompt_tokens": 1000, "completion_tokens": 100}}))
+    with useby.Cache(clock=clock) as cache:
+        client = cached(server, cache)
+
+        @cache.tool(volatility="minutes-fresh")
+        def search():
+            useby.cost(usd=0.002)
+            return "found"
+
+        @cache.answer(volatility="hours-fresh", model="m", prompt="p")
+        def ask():
+            return search() + say(client)
+
+        sources = [ask.result().source, ask.result().source, (clock.advance("2m"), ask.result().source)[1]]
+        say(client)
+    assert sources == ["live", "cached", "renewed"]
+    shown = subprocess.run([sys.executable, "-m", "useby", "stats"], capture_output=True, text=True, check=True).stdout
+    table = shown.partition("cold question")[2].partition("\n\n")[0]
+    rows = {words[0]: words[1:] for words in map(str.split, table.splitlines()) if words}
+    assert rows["ask"] == ["-", "-", "$0.00", "$0.0090", "$0.0055", "$0.0010"]
+    assert rows["openai-chat"] == ["1,000/100", "1,000/100", "$0.0035", "$0.0035", "$0.0035", "$0.00"]
+    assert rows["total"][2:4] == ["$0.0075", "$0.0125"]

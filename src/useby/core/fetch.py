@@ -89,6 +89,8 @@ class Fetch:
         counts[f"misses_by_reason:{self.why.cause}"] += 1
         if frame.usd:
             counts["usd_spent"] += frame.usd
+        if entry.usd:
+            counts["usd_made"] += entry.usd
         reason = str(self.why)
         if frame.unfit and not self.is_bypass and not call.function.is_real_time:
             reason += f"; not stored: {frame.unfit}"

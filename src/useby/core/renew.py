@@ -73,6 +73,7 @@ def _deliver(call: Call, old: Entry, entry: Entry, data: Any, saved: tuple[float
     counts["renewals"] += 1
     counts["seconds_saved"] += saved[0]
     counts["usd_saved"] += saved[1]
+    counts["usd_rechecked"] += old.usd - saved[1]
     count = sum(each.kind != "model" for each in old.inputs)
     reason = (
         f"the {count} calls that it made gave the same values"

@@ -152,7 +152,7 @@ def summarise(counters: Mapping[str, float]) -> dict[str, Any]:
             layer_of[name] = layer
         for sums in (total, layers[layer], functions[name]):
             sums[counter] += amount
-    rows = {name: {"layer": layer_of[name], **_row(sums)} for name, sums in functions.items()}
+    rows = {name: {"layer": layer_of[name], **_row(sums), **_cost(sums)} for name, sums in functions.items()}
     advice = [
         f"{name} stored {row['stored']:,} values and never hit. An argument may differ on every call (see "
         f"ignore= and key=), or its lifetime may be too short. `{name}.explain(...)` says which."
@@ -161,6 +161,16 @@ def summarise(counters: Mapping[str, float]) -> dict[str, Any]:
     ]
     by_layer = {layer: _row(sums) for layer, sums in layers.items()}
     return {"total": _row(total), "layers": by_layer, "functions": rows, "advice": advice}
+
+
+def _cost(sums: Mapping[str, float]) -> dict[str, Any]:
+    """What one call costs with the calls inside it, which is why functions cannot be added up."""
+    misses = sum(amount for counter, amount in sums.items() if counter.startswith("misses_by_reason:"))
+    if not (misses and sums.get("usd_made")):
+        return {}
+    repeats = sums.get("hits", 0) + sums.get("renewals", 0)
+    repeated = sums.get("usd_rechecked", 0.0) / repeats if repeats else None
+    return {"usd_per_question": {"cold": sums["usd_made"] / misses, "repeated": repeated}}
 
 
 def _row(sums: Mapping[str, float]) -> dict[str, Any]:
@@ -174,6 +184,8 @@ def _row(sums: Mapping[str, float]) -> dict[str, Any]:
     reads = row["hits"] + row["renewals"] + row["stale"] + row["misses"]
     row["calls"] = reads + row["errors"] + row.get("actions", 0)
     row["hit_rate"] = (row["hits"] + row["renewals"]) / reads if reads else None
+    row.pop("usd_made", None)
+    row.pop("usd_rechecked", None)
     age = row.pop("age_seconds", 0.0)
     row["mean_age_at_hit"] = age / row["hits"] if row["hits"] else None
     return row

@@ -21,7 +21,7 @@ def _seconds(amount: float) -> str:
 
 
 def _usd(amount: float) -> str:
-    return f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
+    return f"${amount:,.{6 if 0 < amount < 0.001 else 4 if 0 < amount < 1 else 2}f}"
 
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -35,6 +35,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "seconds_saved": ("time saved", _seconds),
     "usd_saved": ("saved", _usd),
 }
+_SHOWN_APART = ("layer", "staleness", "tokens_spent", "tokens_saved", "usd_spent", "usd_per_question")
 
 
 def command(url: Url = None, as_json: AsJson = False) -> None:
@@ -59,12 +60,13 @@ def print_report(report: Mapping[str, Any]) -> None:
     if functions:
         _print_rows("layer", [*layers.items(), ("total", total)])
         _print_rows("function", list(functions.items()))
+        _print_costs(functions, total)
     else:
         print("No calls have been counted yet.\n")
     if providers:
         _print_providers(providers)
     for name, row in functions.items():
-        details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, "layer", "staleness")}
+        details = {key: value for key, value in row.items() if value and key not in (*_COLUMNS, *_SHOWN_APART)}
         print(name if name.endswith(f"({row['layer']})") else f"{name} ({row['layer']})")
         _print_staleness(row.get("staleness") or {})
         if amounts := {key: value for key, value in details.items() if not isinstance(value, Mapping)}:
@@ -114,6 +116,25 @@ def _print_rows(title: str, rows: list[tuple[str, Mapping[str, Any]]]) -> None:
         ],
     )
     print()
+
+
+def _print_costs(functions: Mapping[str, Mapping[str, Any]], total: Mapping[str, Any]) -> None:
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        tokens = [row.get(group) for group in ("tokens_spent", "tokens_saved")]
+        each = row.get("usd_per_question", {})
+        amounts = (row["usd_spent"], row["usd_saved"], each.get("cold"), each.get("repeated"))
+        return [
+            *(f"{pair.get('input', 0):,}/{pair.get('output', 0):,}" if pair else "-" for pair in tokens),
+            *("-" if amount is None else _usd(amount) for amount in amounts),
+        ]
+
+    costs = ("tokens_spent", "tokens_saved", "usd_spent", "usd_per_question")
+    if rows := [(name, row) for name, row in functions.items() if any(map(row.get, costs))]:
+        print_table(
+            ["cost", "tokens in/out", "tokens saved", "spent", "saved", "cold question", "repeated"],
+            [[name, *cells(row)] for name, row in (*rows, ("total", total))],
+        )
+        print()
 
 
 def _describe(name: str, value: object) -> str:
