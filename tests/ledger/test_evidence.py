@@ -15,7 +15,10 @@ import useby
 from useby.cli import main
 from useby.core.codec import ANY
 from useby.core.ledger import Step
+from useby.ledger import recordings
+from useby.ledger.chain import digest_of
 from useby.ledger.portable import from_document, to_document
+from useby.ledger.replay import Replay
 from useby.testing import FakeClock
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -270,6 +273,20 @@ def test_version_1_still_opens(cli, monkeypatch, file):
             label, bought, stock = agent.session()
         assert (label, bought) == ("We have 5.\n[as of 2027-01-04T00:00:00Z]", ("bought", 1))
         assert (stock["price"], agent.buy.result(1).source) == (Decimal("1.50"), "replay")
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_recording_of_version_1_still_replays_whatever_the_order_of_its_keys(order):
+    text = (FIXTURES / "recording-1.json").read_text(encoding="utf-8")
+    Path("edited.json").write_text(json.dumps(json.loads(text, object_pairs_hook=lambda pairs: dict(order(pairs)))))
+    with useby.Cache("memory://") as cache, Replay("r", lambda *_: recordings.load(Path("edited.json"))):
+        find = cache.tool(volatility="real-time", name="find")(lambda sku, where: 1 / 0)
+        assert find("A", {"é": (1, {"b": 1, "aa": 2}), "z": Decimal(1), "Z": {1: 2}}) == {"units": 5, "sizes": (1, 2)}
+
+
+def test_equal_steps_have_equal_digests():
+    spelled_out = Step(kind="note", at=1.0, confidence=float("1"), role="CALL".lower())
+    assert digest_of(spelled_out) == digest_of(Step(kind="note", at=1.0)) != digest_of(Step(kind="note", at=2.0))
 
 
 KEYS = st.sampled_from(["a", "$tuple", "$dict", "$", 1, (1,)])

@@ -10,6 +10,7 @@ from useby.core.ledger import ChainedStep, Ledger, Run, RunKey, Step
 
 PAGE = 1000
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
+_DEFAULTS = [(field.name, field.default) for field in msgspec.structs.fields(Step)]
 
 
 def first_hash(key: RunKey) -> str:
@@ -17,7 +18,9 @@ def first_hash(key: RunKey) -> str:
 
 
 def digest_of(step: Step) -> str:
-    return sha256(_encode(step)).hexdigest()
+    """Not by msgspec's omit_defaults, which goes by identity: equal steps must have equal digests."""
+    fields = zip(_DEFAULTS, msgspec.structs.astuple(step), strict=True)
+    return sha256(_encode({name: value for (name, default), value in fields if value != default})).hexdigest()
 
 
 def next_hash(previous: str, digest: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -31,6 +32,13 @@ def load(path: Path) -> list[Step]:
     data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     check_version(data, FORMAT, VERSION, path)
     try:
-        return [from_document(document, Step) for document in msgspec.json.decode(data)["steps"]]
+        return [from_document(_with_sorted_arguments(each), Step) for each in msgspec.json.decode(data)["steps"]]
     except (Malformed, LookupError, TypeError, ValueError) as error:
         raise BadEvidence(f"{path} is damaged: {error}.") from None
+
+
+def _with_sorted_arguments(document: Any) -> Any:
+    """Calls are matched by their bytes, and an editor may have reordered the keys."""
+    if "arguments" in document:
+        document["arguments"] = msgspec.to_builtins(document["arguments"], order="sorted")
+    return document
