@@ -42,6 +42,7 @@ CREATE TABLE runs (
     openings INTEGER NOT NULL, is_held INTEGER NOT NULL, keep_until DOUBLE PRECISION NOT NULL, UNIQUE (id, tenant)
 );
 CREATE INDEX runs_by_time ON runs (started_at, tenant, id);
+CREATE INDEX runs_to_drop ON runs (keep_until) WHERE is_held = 0;
 CREATE INDEX runs_by_tenant ON runs (tenant, started_at, id);
 CREATE TABLE steps (
     run BIGINT NOT NULL, position BIGINT NOT NULL, digest {bytes} NOT NULL, hash {bytes} NOT NULL, guest TEXT,
