@@ -128,7 +128,10 @@ def beside_vcrpy(quick):
             shop.record("run", skus)
             replays = {"useby": partial(shop.replay, "run", skus), "vcrpy": cassette_replay(shop, skus)}
             timers = {name: shop.timer(replay, skus) for name, replay in replays.items()}
-            times = interleave(timers, 1 if steps >= 1000 else 7)  # vcrpy's time grows with the square
+            if steps < 1000:
+                times = interleave(timers, 7)
+            else:  # vcrpy's time grows with the square, so it gets one turn, warmed up by the check
+                times = interleave({"useby": timers["useby"]}, 7) | {"vcrpy": timers["vcrpy"]()}
             yield Row(f"Replay {steps:,} steps of {size}", *times.values(), target)
 
 
