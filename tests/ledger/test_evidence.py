@@ -205,6 +205,16 @@ def test_a_change_inside_the_ledger_is_found_and_is_not_exported_or_replayed(cli
         pass
 
 
+def test_long_commands_count_on_a_terminal(agent, cli, monkeypatch, capsys):
+    monkeypatch.setattr("useby.cli.ledgers.COUNT_EVERY", 5)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    for doing, command in [("Exporting", "export r -o f"), ("Verifying", "verify f"), ("Importing", "import f")]:
+        monkeypatch.setattr(sys, "argv", ["useby", *command.split()])
+        with pytest.raises(SystemExit, match="0"):
+            main()
+        assert f"{doing}: 5 records" in capsys.readouterr().err
+
+
 def test_import_and_export_overwrite_nothing(cli, agent):
     cli("export", "r")
     assert "already there" in cli("export", "r", fails=True)

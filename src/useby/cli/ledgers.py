@@ -1,7 +1,8 @@
 """What the ledger's subcommands share: reaching a ledger, naming a run, and showing records."""
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Annotated, Any
 
@@ -10,9 +11,11 @@ import typer
 from useby.core.errors import ContractError, LedgerUnavailable
 from useby.core.ledger import Ledger, Run, label
 from useby.ledger import BESIDE_THE_STORE, ledger_for, named_ledger, open_ledger
-from useby.ledger.evidence import Summary
+from useby.ledger.evidence import Item, Summary
 from useby.ledger.sql import SQLLedger
 from useby.stores import open_store
+
+COUNT_EVERY = 2000
 
 LedgerUrl = Annotated[
     str | None, typer.Option("--ledger", help="The ledger. Default: $USEBY_LEDGER, else beside the store.")
@@ -81,3 +84,16 @@ def signed(summary: Summary) -> str:
         "unchecked": "Its signature was not checked: set USEBY_SIGNING_KEY.",
         "none": "It is not signed, so whoever changed it could also have sealed it again.",
     }[summary.signature]
+
+
+def counting(items: Iterable[Item], doing: str) -> Iterator[Item]:
+    """Passes the items on, and keeps their count on a terminal's last line."""
+    shown = ""
+    try:
+        for count, item in enumerate(items, 1):
+            if count % COUNT_EVERY == 0 and sys.stderr.isatty():
+                print(shown := f"\r{doing}: {count:,} records", end="", file=sys.stderr, flush=True)
+            yield item
+    finally:
+        if shown:
+            print("\r" + " " * len(shown), end="\r", file=sys.stderr, flush=True)

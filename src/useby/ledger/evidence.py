@@ -22,6 +22,7 @@ from useby.ledger.signing import is_signed, sign
 
 T = TypeVar("T")
 Item = Run | ChainedStep | KeptSnapshot | Action
+Watch = Callable[[Iterable[Item], str], Iterable[Item]]  # passes the items on, and may show what is being done to them
 
 FORMAT, VERSION = "useby export", 1
 MAX_LINE_BYTES = 2**31
@@ -125,21 +126,33 @@ def write_export(items: Iterable[Item], file: IO[bytes], keys: Sequence[str]) ->
     return summary
 
 
-def verify_export(path: Path, keys: Sequence[str], *, may_be_unsigned: bool = False) -> Summary:
+def _unwatched(items: Iterable[Item], doing: str) -> Iterable[Item]:
+    return items
+
+
+def verify_export(
+    path: Path, keys: Sequence[str], *, may_be_unsigned: bool = False, watch: Watch = _unwatched
+) -> Summary:
     summary = Summary()
-    for _ in _read(path, keys, may_be_unsigned, summary):
+    for _ in watch(_read(path, keys, may_be_unsigned, summary), "Verifying"):
         pass
     return summary
 
 
 def import_export(
-    path: Path, ledger: Ledger, now: float, keys: Sequence[str], *, may_be_unsigned: bool = False
+    path: Path,
+    ledger: Ledger,
+    now: float,
+    keys: Sequence[str],
+    *,
+    may_be_unsigned: bool = False,
+    watch: Watch = _unwatched,
 ) -> Summary:
     """Nothing is written unless all of the file verifies, and agrees with the runs that are already here."""
-    verify_export(path, keys, may_be_unsigned=may_be_unsigned)
-    _check_agreement(_read(path, keys, may_be_unsigned, Summary()), ledger)
+    verify_export(path, keys, may_be_unsigned=may_be_unsigned, watch=watch)
+    _check_agreement(watch(_read(path, keys, may_be_unsigned, Summary()), "Comparing"), ledger)
     summary, loader = Summary(), _Loader(ledger, now)
-    for item in _read(path, keys, may_be_unsigned, summary):
+    for item in watch(_read(path, keys, may_be_unsigned, summary), "Importing"):
         loader.add(item)
     loader.flush()
     return summary

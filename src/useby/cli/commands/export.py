@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from useby.cli.ledgers import LedgerUrl, Tenant, contents, existing_ledger, named_run
+from useby.cli.ledgers import LedgerUrl, Tenant, contents, counting, existing_ledger, named_run
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
 from useby.ledger.evidence import FORMAT, items_of_ledger, items_of_run, replacing, write_export
@@ -34,6 +34,7 @@ def command(
     path, keys = output or Path(f"{name}.useby.jsonl"), signing_keys()
     with existing_ledger(url, ledger) as opened:
         items = items_of_ledger(opened) if run is None else items_of_run(opened, named_run(opened, run, tenant))
+        items = counting(items, "Exporting")
         if str(path) == "-":
             write_export(items, sys.stdout.buffer, keys)
             return

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from useby.cli.ledgers import LedgerUrl, Unsigned, contents, existing_ledger, signed
+from useby.cli.ledgers import LedgerUrl, Unsigned, contents, counting, existing_ledger, signed
 from useby.cli.options import AsJson, Url, print_json
 from useby.ledger.evidence import import_export
 from useby.ledger.signing import signing_keys
@@ -21,7 +21,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     with existing_ledger(url, ledger, may_create=True) as opened:
-        summary = import_export(file, opened, time.time(), signing_keys(), may_be_unsigned=unsigned)
+        summary = import_export(file, opened, time.time(), signing_keys(), may_be_unsigned=unsigned, watch=counting)
     if as_json:
         print_json(msgspec.structs.asdict(summary))
     else:

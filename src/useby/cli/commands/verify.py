@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from useby.cli.ledgers import LedgerUrl, Tenant, Unsigned, contents, existing_ledger, named_run, signed
+from useby.cli.ledgers import LedgerUrl, Tenant, Unsigned, contents, counting, existing_ledger, named_run, signed
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import Error
 from useby.core.ledger import label
@@ -27,7 +27,7 @@ def command(
     is_file = what is not None and (os.path.isfile(what) or what.endswith(".jsonl"))
     try:
         if is_file:
-            summary = verify_export(Path(str(what)), signing_keys(), may_be_unsigned=unsigned)
+            summary = verify_export(Path(str(what)), signing_keys(), may_be_unsigned=unsigned, watch=counting)
         else:
             summary = _verify_runs(what, tenant, url, ledger)
     except Error as error:
@@ -45,6 +45,7 @@ def _verify_runs(id: str | None, tenant: str | None, url: str | None, ledger: st
     with existing_ledger(url, ledger) as opened:
         runs = all_runs(opened) if id is None else [named_run(opened, id, tenant)]
         chosen = (run for run in runs if tenant is None or run.tenant == label(tenant))
-        for _ in checked(chain.from_iterable(items_of_run(opened, run) for run in chosen), summary):
+        items = chain.from_iterable(items_of_run(opened, run) for run in chosen)
+        for _ in counting(checked(items, summary), "Verifying"):
             pass
     return summary
