@@ -7,6 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 PARTS = {"noun": "n", "verb": "v", "adj": "a", "adv": "r"}
+# Some of WordNet's classes of noun, by their number.
+KINDS = {"05": "animal", "06": "artifact", "08": "body", "13": "food", "20": "plant", "27": "substance"}
 SENSES = 3  # only a word's commonest senses make synonyms
 
 
@@ -15,10 +17,12 @@ def _lines(path):
 
 
 def build(wordnet: Path, vocabulary: set[str], target: Path) -> None:
-    """A word is common if the embedder has a token for it, or WordNet's tagged texts use it."""
+    """A word is common if the embedder has a token for it, WordNet's tagged texts use it, or it is not just a noun."""
     synsets, pointers, senses, tagged = {}, {}, defaultdict(list), set()
+    kind_of = {}
     for part, letter in PARTS.items():
         for fields in _lines(wordnet / f"data.{part}"):
+            kind_of[letter, fields[0]] = KINDS.get(fields[1])
             end = 4 + 2 * int(fields[3], 16)
             synsets[letter, fields[0]] = [re.sub(r"\(.*", "", word) for word in fields[4:end:2]]
             pointers[letter, fields[0]] = [fields[n : n + 4] for n in range(end + 1, end + 1 + 4 * int(fields[end]), 4)]
@@ -31,7 +35,9 @@ def build(wordnet: Path, vocabulary: set[str], target: Path) -> None:
     # "china" and "turkey" have plain senses too, but the name comes first.
     mostly_names = {word for word in lower if all(word not in synsets[each] for each in senses[word][:1])}
     mostly_names = {word for word in mostly_names if all(letter == "n" for letter, _ in senses[word])}
-    common = {word for word in lower - mostly_names if word in vocabulary or word in tagged}
+    # A rare noun may be a drug or a disease, which must agree. A rare verb or adjective is only a word.
+    plain = {word for word in lower if any(letter != "n" for letter, _ in senses[word])}
+    common = {word for word in lower - mostly_names if word in vocabulary or word in tagged or word in plain}
     names = {word.lower() for word in spelled if word.lower() in vocabulary} - common
     names = {word for word in names if word.removesuffix("s") not in common and word.removesuffix("es") not in common}
     irregular = {}
@@ -66,5 +72,6 @@ def build(wordnet: Path, vocabulary: set[str], target: Path) -> None:
         "irregular": dict(sorted(irregular.items())),
         "synonyms": sorted(group for group in synonyms if len(group) > 1),
         "opposites": sorted(opposites),
+        "kinds": [sorted(word for word in common if kind_of[senses[word][0]] == kind) for kind in KINDS.values()],
     }
     target.write_bytes(gzip.compress(json.dumps(lists, separators=(",", ":")).encode(), mtime=0))

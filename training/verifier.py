@@ -1,51 +1,63 @@
 """Fits the verifier's two models: word order on PAWS, and meaning on question pairs."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
-from useby.semantic import facts, meaning
+from useby.semantic import facts, meaning, verifier
+from useby.semantic.english import WEAK
 from useby.semantic.facts import Pair
 from useby.semantic.network import Network, fit_logistic
 from useby.semantic.order import Alignment
-from useby.semantic.reading import read
+from useby.semantic.reading import Role, read
 
 QUESTIONS = Path(__file__).with_name("questions.txt")
+NEIGHBOURING = 0.55  # the similarity of two words that are on like topics, but are not synonyms
+TRUE_WEIGHT = 1.3  # of a true pair, since there are three false ones to each
+CAUTION = 0.2  # taken off the order model's log odds: chosen on pairs of the development split that it had not seen
 HIDDEN, MEMBERS, STEPS = 12, 3, 600
 
 
-def question_pairs():
-    """Each pair's domain, questions and label."""
-    for line in QUESTIONS.read_text().splitlines():
+def triples(path=QUESTIONS):
+    """Each line's domain, question, rewording, and question with another answer."""
+    for line in path.read_text(encoding="utf-8").splitlines():
         if line.startswith("["):
             domain = line.strip("[]")
         elif not line.startswith("#"):
-            question, same, other = line.split(" | ")
-            yield from ((domain, question, same, True), (domain, question, other, False), (domain, same, other, False))
+            yield domain, *line.split(" | ")
 
 
-def neighbour_pairs(rows, model, most):
-    """Questions of different intents that are each other's nearest: what a cache would be offered."""
-    vectors = np.array([model.text(row["text"]) for row in rows])
-    intents = np.array([row["cluster"] for row in rows])
-    similar = np.where(intents[:, None] != intents, vectors @ vectors.T, 0)
-    pairs = {
-        tuple(sorted((n, int(similar[n].argmax())))) for n in np.argsort(-similar.max(axis=1), kind="stable")[:most]
-    }
-    return [("intents", rows[a]["text"], rows[b]["text"], False) for a, b in sorted(pairs)]
+def question_pairs(model):
+    """Each pair's domain, questions and label. A fourth pair is the rewording, turned to a neighbouring topic."""
+    lines = list(triples())
+    topics = sorted({word for line in lines for word in _topics(line[1], line[2])})
+    vectors = np.array([model.word(word) for word in topics])
+    for domain, question, same, other in lines:
+        yield from ((domain, question, same, True), (domain, question, other, False), (domain, same, other, False))
+        if shared := _topics(question, same):
+            topic = max(shared, key=lambda word: model.word(word) @ model.text(same))
+            similar = vectors @ model.word(topic)
+            neighbour = topics[int(np.where(similar < NEIGHBOURING, similar, 0).argmax())]
+            if neighbour not in f"{question} {same}".lower():
+                yield domain, question, re.sub(rf"\b{topic}\b", neighbour, same, flags=re.IGNORECASE), False
+
+
+def _topics(a, b):
+    text, other = read(a), read(b)
+    shared = [word for word in other.content.values() if word.lemma in text.content and word.role == Role.COMMON]
+    return [word.text for word in shared if word.lemma not in WEAK and word.text not in other.facets and word.text in b]
 
 
 def fit_meaning(pairs, model):
     rows, labels = [], []
     for _, a, b, same in pairs:
-        pair = Pair(read(a), read(b))
-        left = meaning.unexplained(pair, model)
-        if (left[0] or left[1]) and pair.a.content and pair.b.content:
-            rows.append(meaning.features(pair, left, a, b, model))
+        if not verifier.forbids(a, b):
+            pair = Pair(read(a), read(b))
+            rows.append(meaning.features(pair, meaning.unexplained(pair, model), a, b, model))
             labels.append(same)
     labels = np.array(labels, dtype=float)
-    # Half of the candidates that get this far are taken to be true.
-    return fit_logistic(np.array(rows), labels, np.where(labels, (1 - labels).sum() / labels.sum(), 1.0) / 2, ridge=1.0)
+    return fit_logistic(np.array(rows, dtype=float), labels, np.where(labels, TRUE_WEIGHT, 1.0), ridge=3.0)
 
 
 def fit_order(pairs):
@@ -53,7 +65,7 @@ def fit_order(pairs):
     for row in pairs:
         for a, b in ((row["a"], row["b"]), (row["b"], row["a"])):
             pair = Pair(read(a), read(b))
-            if not facts.conflict(pair) and (order := Alignment(pair.a, pair.b)).is_disturbed and not order.reversal():
+            if not facts.conflict(pair) and (order := Alignment(pair)).is_disturbed and not order.reversal():
                 rows.append(np.log1p(order.features()))
                 labels.append(row["same"])
     features, labels = np.array(rows), np.array(labels, dtype=float)
@@ -62,7 +74,7 @@ def fit_order(pairs):
     # Side by side, the members are one wider network that gives their mean.
     inner, inner_bias, outer, outer_bias = (np.hstack([member[n] for member in members]) for n in range(4))
     first = inner / spread[:, None], inner_bias - (mean / spread) @ inner
-    return Network([first, (outer / MEMBERS, outer_bias.mean())])
+    return Network([first, (outer / MEMBERS, outer_bias.mean() - CAUTION)])
 
 
 def _descend(features, labels, seed):

@@ -7,6 +7,7 @@ import numpy as np
 from useby.semantic.volatility import features
 
 LEAST_USES, STEPS, DECAY = 4, 400, 1e-3
+MARGIN = 0.6  # in log odds, chosen by cross-validation
 
 
 def fit_volatility(evergreen, freshqa):
@@ -28,4 +29,5 @@ def fit_volatility(evergreen, freshqa):
         errors = shares * (0.5 + np.tanh(np.bincount(row_of, weights[column_of]) / 2) / 2 - labels)
         speed = 0.9 * speed + np.bincount(column_of, errors[row_of]) + DECAY * weights
         weights -= 0.5 * speed
+    weights[column[""]] -= MARGIN
     return {name: round(weight, 2) for name, weight in zip(names, weights.tolist(), strict=True) if abs(weight) >= 0.02}

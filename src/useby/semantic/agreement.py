@@ -65,7 +65,7 @@ class Agreement:
         if not (pair.a.is_english and pair.b.is_english) or _contradict(pair):
             return False
         left = [[word for word in side if not self._is_wording(word)] for side in meaning.unexplained(pair, model)]
-        order = Alignment(pair.a, pair.b) if len(a) + len(b) < 1_000 else None
+        order = Alignment(pair) if len(a) + len(b) < 1_000 else None
         if order and (order.reversal() or (pair.overlap > 0.9 and order.exchange())):
             return False
         if not (left[0] or left[1]):

@@ -1,5 +1,6 @@
 """Turns text into unit vectors, with a local ONNX model or the user's own function."""
 
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from useby.core.codec import digest
+from useby.core.codec import canonical, digest
+from useby.core.fingerprint import Fingerprint
 
 Vector = NDArray[np.float32]
 
@@ -77,6 +79,13 @@ class OnnxModel:
 
 
 _loading = threading.Lock()
+
+
+def open_embedder(chosen: str | os.PathLike[str] | Callable[[str], Any] | None) -> Embedder:
+    if not callable(chosen):
+        return load_model(os.fspath(chosen or DEFAULT_MODEL))
+    mark = Fingerprint(chosen, tokens=False)
+    return Embedder(digest(canonical([mark.code, mark.captures, str(getattr(chosen, "identity", ""))])), chosen)
 
 
 def load_model(name_or_folder: str = DEFAULT_MODEL) -> Embedder:

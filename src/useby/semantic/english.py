@@ -37,19 +37,43 @@ LIGHT = _set("""please kindly hi hello hey thanks just really actually exactly b
     someone somebody anyone anybody something anything thing one get go possible possibly able kind sort like well
     currently current now presently nowadays usually generally typically normally various certain such own
     ok okay sorry anyway however overall total fully properly effectively explain describe tip advice""")
+# Words that frame a question, and may come and go in any rewording.
+FRAMING = _set("""
+    how when who way method step process procedure strategy suggest suggestion recommend idea good best great top
+    effective easy proper want wonder think lot many much people person truly exist main major fact skill sure maybe
+    perhaps probably definitely suddenly piece list true""")
+# With those, the words that come and go when a story is retold. In a brief question, each of these is meant.
+WEAK = FRAMING | _set("""
+    else option simple right make take give put use keep try know find feel seem notice experience suffer
+    develop come show say tell hear look ask mention start begin recently little bit few human time always constantly
+    sometimes often whenever every each all still yet already since during out up real usual type example consider
+    involve case issue problem situation matter term other""")
 ASKING = _set("how why when where who how-much how-many how-long how-often how-far how-old")
 # Small words that English does not have. One is worth several unknown words in telling the language.
 FOREIGN = _set("""der das ist und nicht ich ein eine mein meine wie kann wer wo le les est une je mon pas comment quel
     quelle pour el los las es una mi que qué como cómo cuál por para puedo il che di sono het een ik hoe mijn niet
     meu minha não uma jag hur och jak nie apa saya yang""")
 # Each picks out part of what a question would otherwise cover.
-NARROWING = _set("first second last next previous latest former only most least minimum maximum average again still")
+NARROWING = _set("first second last next previous latest former only most least minimum maximum average again")
+# A link may stand in for another of its group. "Pay with a card" is not "pay for a card".
+LIKE_LINKS = [
+    _set(each)
+    for each in (
+        "in on at into onto upon of for among across around 's",
+        "about on of",
+        "to for into in of",
+        "with by via through",
+        "if while",
+        "from of",
+    )
+]
 DAYS = _set("today tonight tomorrow yesterday")
 
 # A question with one of a line's words never matches a question that has another in its place.
 _CONTRASTS = """
     on off | in out | up down | before after during until | before since | above below | over under | inside outside
-    all most few half only | more less fewer | most least | first second third last next previous | latest next previous first | must may
+    all most few half only | more less fewer | most least | first second third last next previous
+    latest next previous first | must may
     min max average median sum | minimum maximum average median | highest lowest | best worst cheapest fastest easiest
     second minute hour day week month quarter year decade | hourly daily weekly monthly quarterly yearly
     morning afternoon evening night | spring summer autumn winter | breakfast lunch dinner | weekday weekend
@@ -65,6 +89,7 @@ _CONTRASTS = """
     login logout | arrive depart leave | arrival departure | pro con | advantage disadvantage | benefit risk drawback
     similarity difference | cheap expensive | safe dangerous | physical virtual | domestic international | net gross
     checking saving | username password pin email | add subtract multiply divide | plus minus | love hate | like hate
+    keep discard | keep delete | keep drop | keep remove | teach learn | read write | encode decode | win tie
 """
 # What the lexicon lacks of the way that people ask.
 _SYNONYMS = """
@@ -73,6 +98,12 @@ _SYNONYMS = """
     phone mobile smartphone | online internet | improve enhance boost | stop quit | learn study | begin start
     big large huge | movie film | child kid | medicine medication drug | picture photo image | lock freeze | mean define
     find locate | need require | difference differ | biggest largest | tallest highest | charge fee | talk speak
+    increase raise boost | reduce decrease lower | make create | merge combine | convince persuade | quickly rapidly
+    doctor physician | pain ache hurt painful | pill tablet medicine medication | exercise workout | baby infant
+    pee urinate | poop stool | belly stomach abdomen abdominal tummy | tired fatigue | sick ill | mom mother mum
+    dad father | site website | math mathematics maths | car automobile | concentrate focus | choose select pick
+    amazing interesting fascinating | good decent nice | transfer move | calculate compute | undo revert
+    cheap inexpensive | wrong incorrect | disappear vanish | high elevated | hard difficult | car vehicle
 """
 # Pairs of beginnings and of endings that turn a word into its opposite.
 _PREFIXES = [("", each) for each in _set("un dis de in im il ir non anti mis re")] + [
@@ -98,7 +129,8 @@ _SPELLINGS = """
     whats=what is | vs=versus | pls=please | plz=please | thx=thanks | percent=% | usd=dollar | eur=euro | gbp=pound
     yr=year | yrs=year | hr=hour | hrs=hour | mins=minute | wk=week | wks=week | lb=pound | lbs=pound | annual=yearly
     annually=yearly | kilometer=km | kilometers=km | kilogram=kg | kilograms=kg | kgs=kg | milligrams=mg | grey=gray
-    dr=doctor | doc=doctor | meds=medication | twice=2 times | $=dollar | €=euro | £=pound | ¥=yen | ₹=rupee
+    dr=doctor | doc=doctor | meds=medication | 1st=first | 2nd=second | 3rd=third | yo=year old
+    women=woman | men=man | twice=2 times | $=dollar | €=euro | £=pound | ¥=yen | ₹=rupee
 """
 SPELLINGS = {pair.split("=")[0].strip(): pair.split("=")[1].split() for pair in re.split(r"[|\n]", _SPELLINGS.strip())}
 NUMERALS = {
@@ -112,21 +144,21 @@ NUMERALS = {
 }
 MAGNITUDES = _set("hundred thousand million billion trillion dozen lakh crore third fourth fifth sixth tenth")
 
+_MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
 _ADJECTIVE = r"(?:(?:best|good|great|right|proper|correct|(?:most )?effective|easy|simple|possible) )?"
 # Set phrases, and the one way in which each is read.
 PHRASES = [
     (re.compile(rf"\b(?:{pattern})(?!\w)", re.IGNORECASE), meaning)
     for pattern, meaning in (
         (r"(?:can|could|would|will) (?:you|someone|anyone) (?:please )?(?:tell|show|explain to|help|give) me", ""),
-        (
-            r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know|thank you|by the way|in your opinion",
-            "",
-        ),
+        (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know", ""),
+        (r"thank you|by the way|in your opinion", ""),
         (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
         (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
         (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
         (
-            rf"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)",
+            r"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?"
+            rf"{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)",
             "how to",
         ),
         (r"what(?:'s| is| are) the (?:steps|process|procedure) (?:to|of|for)", "how to"),
@@ -135,7 +167,23 @@ PHRASES = [
         (r"what (?:should|can|do|must) (?:i|one|we) (?:need to |have to )?do (?:in order )?to", "how to"),
         (r"how (?:do|can|could|should|would|does|may) (?:i|you|one|we|someone)(?: go about)?", "how to"),
         (r"is (?:it possible|there (?:a|any) way)(?: for me)? to|am i (?:able|allowed) to", "can i"),
-        (r"what(?:'s| is| are) the reasons? (?:for|why|that|behind)|how come", "why"),
+        (r"what(?:'s| is| are) the reasons? (?:for|why|that|behind)|how come|why is it that", "why"),
+        (r"(?:can|could) (?:you|someone|anyone) (?:please )?(?:explain|describe)(?= (?:how|what|why))", ""),
+        (r"(?:leads?|leading) to|results? in", "cause"),
+        (r"due to|because of|(?:a|the) result of", "caused by"),
+        (r"get(?:ting)? over", "overcome"),
+        (r"stay away from", "avoid"),
+        (r"what (?:do i need|should i|can i|do i have) to do", "what should i do"),
+        (r"find out|figure out", "know"),
+        (rf"(\d\d?)(?:st|nd|rd|th)(?= (?:of )?(?:{_MONTHS})\b)", r"\1"),
+        (rf"({_MONTHS}) (\d\d?)(?:st|nd|rd|th)", r"\1 \2"),
+        (r"how soon", "when"),
+        (r"(?:for )?how much (?:longer|time)", "how long"),
+        (r"right(?= (?:after|before))", "just"),
+        (r"suffer(?:s|ing)? from", "have"),
+        (r"(?<![\d.,/-])(?<!\d )1(?= (?:hour|day|week|month|year)\b)", "one"),
+        (r"y/o", "year old"),
+        (r"w/o", "without"),
         (r"what(?:'s| is) the (?:meaning|definition) of|what is meant by", "what means"),
         (r"what(?:'s| is) the (?:price|cost) of", "how much costs"),
         (r"(?:what|which) city(?= is the capital)", "what"),
@@ -169,15 +217,19 @@ class Lists(msgspec.Struct):
     irregular: dict[str, str]
     synonyms: list[list[str]]
     opposites: list[list[str]]
+    kinds: list[list[str]]  # animals, parts of the body and so on
 
 
 class Lexicon:
     def __init__(self, lists: Lists) -> None:
-        self.common = frozenset(lists.common) | SMALL | LIGHT | ASKING | frozenset(re.findall(r"\w+", _CONTRASTS))
+        self.common = (
+            frozenset(lists.common) | SMALL | LIGHT | WEAK | ASKING | frozenset(re.findall(r"\w+", _CONTRASTS))
+        )
         self.common |= _set("app online website internet login laptop wifi download upload smartphone blog else")
         self.names = frozenset(lists.names) - self.common
         self._irregular = lists.irregular
         self._synonyms = _groups_by_word(lists.synonyms)
+        self._kinds = {word: number for number, words in enumerate(lists.kinds) for word in words}
         self._equals = _groups_by_word(self._lines(_SYNONYMS))
         self._opposites = _groups_by_word(lists.opposites + self._lines(_CONTRASTS))
 
@@ -203,6 +255,9 @@ class Lexicon:
 
     def are_synonyms(self, a: str, b: str) -> bool:
         return not self._synonyms.get(a, _NONE).isdisjoint(self._synonyms.get(b, _NONE))
+
+    def are_of_a_kind(self, a: str, b: str) -> bool:
+        return a in self._kinds and self._kinds[a] == self._kinds.get(b)
 
     def are_opposed(self, a: str, b: str) -> bool:
         if self.are_equal(a, b):

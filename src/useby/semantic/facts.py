@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import product
 
 from useby.semantic import english
 from useby.semantic.english import lexicon
@@ -55,7 +56,7 @@ def _respelled(words: list[Word], text: Reading, others: list[Word], other: Read
                 found |= {word.lemma, first.lemma, second.lemma}
         if word.role == Role.COMMON:
             continue
-        if 2 < len(word.text) < 6:
+        if 1 < len(word.text) < 6:
             full = [each for each in other.words if each.role != Role.SMALL]
             start = "".join(each.text[0] for each in full).find(word.text)
             if start >= 0 and all(each in others for each in full[start : start + len(word.text)]):
@@ -104,12 +105,16 @@ def _figures(text: Reading) -> list[str]:
 
 def _terms(pair: Pair) -> str | None:
     a, b = ([word.text for word in only if word.role == Role.TERM] for only in (pair.only_a, pair.only_b))
-    if a and b and not all(any(_are_forms(x, y) for y in b) for x in a):
+    if a and b and not all(any(are_forms(x, y) for y in b) for x in a):
         return f"one has {a[0]!r} and the other {b[0]!r}"
+    for terms, others in ((a, pair.only_b), (b, pair.only_a)):
+        for term, other in product(terms, others):
+            if len(term) > 6 and term[:6] == other.text[:6] and not are_forms(term, other.text):
+                return f"one has {term!r} and the other {other.text!r}"
     return None
 
 
-def _are_forms(a: str, b: str) -> bool:
+def are_forms(a: str, b: str) -> bool:
     """Such as "urinate" and "urinating"."""
     return _ENDING.sub("", a) == _ENDING.sub("", b)
 
@@ -117,13 +122,14 @@ def _are_forms(a: str, b: str) -> bool:
 def opposites(pair: Pair) -> str | None:
     if not (pair.only_a or pair.only_b):
         return None
-    are_opposed = lexicon().are_opposed
+    are_opposed, are_equal = lexicon().are_opposed, lexicon().are_equal
     only_a = [word.lemma for word in pair.only_a] + sorted(_PARTICLES & pair.a.present - pair.b.present)
     only_b = [word.lemma for word in pair.only_b] + sorted(_PARTICLES & pair.b.present - pair.a.present)
     for a in only_a:
         for b in only_b:
             if are_opposed(a, b) and not _PARTICLES.issuperset((a, b)):
-                return f"one has {a!r} and the other {b!r}"
+                if not (any(are_equal(a, each) for each in only_b) or any(are_equal(b, each) for each in only_a)):
+                    return f"one has {a!r} and the other {b!r}"
     return None
 
 
@@ -159,7 +165,8 @@ def _negated(text: Reading) -> list[list[str]]:
 def _asking(pair: Pair) -> str | None:
     a, b = pair.a.asks, pair.b.asks
     if a and b and a.isdisjoint(b) and (not pair.is_story or a | b <= english.ASKING):
-        if not (a | b) & {"what"} or (a | b) & {"who", "whether"}:
+        is_plain = pair.a.is_one_sentence and pair.b.is_one_sentence
+        if a | b <= english.ASKING or (is_plain and (a | b) & {"who", "whether"}):
             return f"one asks {min(a)!r} and the other {min(b)!r}"
     return None
 
@@ -173,11 +180,21 @@ def _narrowing(pair: Pair) -> str | None:
 
 def _persons(pair: Pair) -> str | None:
     a, b = ({"i", "you", "he", "she"} & text.present for text in (pair.a, pair.b))
+    if a ^ b <= {"i", "you"} and all(_is_about_anyone(text) for text in (pair.a, pair.b)):
+        return None
     if (a - b and b - a) or (
         "your" in _owners(pair.a) ^ _owners(pair.b) and "you" not in a & b and not pair.only_a and not pair.only_b
     ):
         return "they are about different people"
     return None
+
+
+def _is_about_anyone(text: Reading) -> bool:
+    """Whether its "you", if it has one, means anyone, as in "what happens when you faint?"."""
+    if "you" not in text.present:
+        return True
+    before = text.lemmas[: text.lemmas.index("you")]
+    return not {"if", "when", "while", "make", "help", "cause", "affect", "to"}.isdisjoint(before)
 
 
 def _owners(text: Reading) -> set[str]:
@@ -186,11 +203,11 @@ def _owners(text: Reading) -> set[str]:
 
 def _grammar(pair: Pair) -> str | None:
     """Small words are all that is left to differ once the others agree."""
-    if pair.overlap < 0.75:
-        return None
     a, b = pair.a, pair.b
+    if pair.overlap < 0.75 or a.is_one_sentence != b.is_one_sentence:
+        return None
     tenses = [next((_TENSES[lemma] for lemma in text.lemmas[:4] if lemma in _TENSES), None) for text in (a, b)]
-    if None not in tenses and tenses[0] != tenses[1] and (_asks(a) or _asks(b)):
+    if None not in tenses and tenses[0] != tenses[1] and (a.is_question or b.is_question):
         return "their tenses differ"
     moods = [_MOODS.get(text.lemmas[0]) for text in (a, b)]
     if None not in moods and moods[0] != moods[1] and "i" in (a.lemmas[1:2] + b.lemmas[1:2]):
@@ -199,7 +216,3 @@ def _grammar(pair: Pair) -> str | None:
     if joins[0] - joins[1] and joins[1] - joins[0] and "difference" not in a.present:
         return "one has 'and' and the other 'or'"
     return None
-
-
-def _asks(text: Reading) -> bool:
-    return "?" in text.present or bool(text.asks)

@@ -14,9 +14,8 @@ from useby.core.codec import canonical, digest
 from useby.core.contract import CLASSES, Contract
 from useby.core.engine import Engine
 from useby.core.errors import ContractError
-from useby.core.fingerprint import Fingerprint
 from useby.core.keeper import log
-from useby.semantic.embedder import DEFAULT_MODEL, Embedder, Vector, load_model
+from useby.semantic.embedder import DEFAULT_MODEL, Embedder, Vector, open_embedder
 from useby.semantic.feed import ask
 from useby.semantic.index import MOST_QUESTIONS, Index, LocalIndex
 from useby.semantic.learning import DEFAULT_MAX_ERROR, Learner
@@ -84,7 +83,7 @@ class SemanticFinder:
         """None if the embedder fails: exact caching goes on."""
         if self._embedder is None and monotonic() - self._failed_at > _RETRY_SECONDS:
             try:
-                self._embedder = _open(self.contract.embedder)
+                self._embedder = open_embedder(self.contract.embedder)
             except Exception as error:
                 self._failed_at = monotonic()
                 self.warn_once(f"cannot load the embedder {str(self.contract.embedder or DEFAULT_MODEL)!r}", error)
@@ -123,10 +122,3 @@ class SemanticFinder:
 def _prefix(call: Call) -> str:
     """The tenant's, since a family begins with it."""
     return call.family().partition(":")[0] + ":"
-
-
-def _open(chosen: str | os.PathLike[str] | Callable[[str], Any] | None) -> Embedder:
-    if not callable(chosen):
-        return load_model(os.fspath(chosen or DEFAULT_MODEL))
-    mark = Fingerprint(chosen, tokens=False)
-    return Embedder(digest(canonical([mark.code, mark.captures, str(getattr(chosen, "identity", ""))])), chosen)

@@ -2,16 +2,17 @@
 
 import math
 
-import numpy as np
-
-from useby.semantic import english
+from useby.semantic import english, facts
 from useby.semantic.embedder import Embedder
 from useby.semantic.english import lexicon
 from useby.semantic.facts import Pair
-from useby.semantic.reading import Role, Word
+from useby.semantic.reading import Reading, Role, Word
 
-# The similarity of two words alone at which one stands for the other, if the lexicon agrees and if it does not.
-_LISTED, _UNLISTED = 0.4, 0.75
+# The similarity of two words alone at which one stands for the other: if the lexicon agrees, if they begin alike, and
+# otherwise. Things of one kind, such as violins and cellos, are often nearer than synonyms are.
+_LISTED, _AKIN, _UNLISTED = 0.5, 0.72, 0.86
+
+Left = tuple[list[Word], list[Word]]
 
 
 def stands_for(a: Word, b: Word, model: Embedder | None) -> bool:
@@ -19,11 +20,14 @@ def stands_for(a: Word, b: Word, model: Embedder | None) -> bool:
         return False
     if (are_equal := lexicon().are_equal(a.lemma, b.lemma)) or model is None:
         return are_equal
-    is_listed = lexicon().are_synonyms(a.lemma, b.lemma)
-    return float(model.word(a.lemma) @ model.word(b.lemma)) >= (_LISTED if is_listed else _UNLISTED)
+    if max(a.role, b.role) > Role.COMMON:
+        return facts.are_forms(a.text, b.text)
+    is_akin = a.lemma[:4] == b.lemma[:4]
+    least = _LISTED if lexicon().are_synonyms(a.lemma, b.lemma) else _AKIN if is_akin else _UNLISTED
+    return float(model.word(a.lemma) @ model.word(b.lemma)) >= least
 
 
-def unexplained(pair: Pair, model: Embedder | None) -> tuple[list[Word], list[Word]]:
+def unexplained(pair: Pair, model: Embedder | None) -> Left:
     """The words of each that have no counterpart in the other."""
     alike = [(a, b) for a in pair.only_a for b in pair.only_b if stands_for(a, b, model)]
     matched = {word.lemma for both in alike for word in both}
@@ -33,31 +37,54 @@ def unexplained(pair: Pair, model: Embedder | None) -> tuple[list[Word], list[Wo
     )
 
 
-def features(pair: Pair, left: tuple[list[Word], list[Word]], a: str, b: str, model: Embedder) -> list[float]:
-    whole_a, whole_b = model.text(a), model.text(b)
-    sides = []
-    for words, own, other, other_text in ((left[0], whole_a, whole_b, pair.b), (left[1], whole_b, whole_a, pair.a)):
-        if not words or not other_text.content:
-            sides.append((0.0, 0.0, 0.0))
-            continue
-        vectors = np.array([model.word(word.lemma) for word in words])
-        others = np.array([model.word(lemma) for lemma in other_text.content])
-        # How far each word is from any in the other question, and how much more it is of its own question.
-        distances = np.maximum(0.75 - (vectors @ others.T).max(axis=1), 0)
-        drops = np.maximum(vectors @ (own - other), 0)
-        sides.append((float(drops.max()), float(drops.sum()), float(distances.sum())))
-    size = len(pair.a.content) + len(pair.b.content)
+def telling(pair: Pair, left: Left) -> Left:
+    """Those that are not mere wording, and do not name a facet that the other text has in other words."""
+
+    def tells(word: Word, text: Reading, other: Reading) -> bool:
+        facet = text.facets.get(word.text)
+        return word.lemma not in english.WEAK if facet is None else facet not in other.wants
+
+    return (
+        [word for word in left[0] if tells(word, pair.a, pair.b)],
+        [word for word in left[1] if tells(word, pair.b, pair.a)],
+    )
+
+
+def change(pair: Pair, similarity: float) -> float:
+    """A word counts for less in a longer text, so the distance is scaled by the length."""
+    return max(1 - similarity, 0) * (len(pair.a.content) + len(pair.b.content)) / 2
+
+
+def features(pair: Pair, left: Left, a: str, b: str, model: Embedder) -> list[float]:
+    similarity, difference = float(model.text(a) @ model.text(b)), model.text(a) - model.text(b)
+
+    def pulls(sides: Left) -> list[float]:
+        """How much of the difference between the texts a single word of each accounts for."""
+        return [
+            max([0.0, *(sign * float(model.word(word.lemma) @ difference) for word in words)])
+            for words, sign in zip(sides, (1, -1), strict=True)
+        ]
+
+    told = pulls(telling(pair, left))
+    facets_a, facets_b = pair.a.wants, pair.b.wants
     return [
-        float(whole_a @ whole_b),
-        pair.overlap,
-        math.log(size),
-        abs(len(pair.a.content) - len(pair.b.content)) / size,
-        max(sides[0][0], sides[1][0]),
-        min(sides[0][0], sides[1][0]),
-        sides[0][1] + sides[1][1],
-        (sides[0][2] + sides[1][2]) / size,
-        float(any(word.lemma in english.ASKING for word in left[0] + left[1])),
-        float(any(word.role == Role.TERM for word in left[0] + left[1])),
-        float(pair.is_story),
-        float(bool(pair.a.asks & pair.b.asks)),
+        1 - similarity,
+        math.sqrt(change(pair, similarity)),
+        max(told),
+        min(told),
+        max(pulls(left)),
+        1 - float(model.text(_frame(pair.a, pair.b)) @ model.text(_frame(pair.b, pair.a))),
+        bool(facets_a - facets_b and facets_b - facets_a),
+        bool(pair.a.asks and pair.b.asks and pair.a.asks.isdisjoint(pair.b.asks)),
+        pair.a.is_one_sentence and pair.b.is_one_sentence,
     ]
+
+
+def _frame(text: Reading, other: Reading) -> str:
+    """The text without the topic that both share, which would hide what each asks about it."""
+    words = [
+        word.text
+        for word in text.words
+        if word.role < Role.COMMON or word.lemma not in other.present or word.lemma in english.WEAK
+    ]
+    return " ".join(words) or "?"

@@ -1,8 +1,10 @@
 """Whether the words that two texts share play the same parts in both."""
 
-from itertools import combinations, pairwise
+from functools import cached_property
+from itertools import accumulate, combinations, pairwise, product
 
 from useby.semantic import english
+from useby.semantic.facts import Pair
 from useby.semantic.reading import BREAKS, Reading, Role, Word
 
 _SOURCES, _TARGETS = frozenset(("from",)), frozenset(("to", "into", "onto"))
@@ -15,9 +17,11 @@ _LINKS = english.LINKS
 class Alignment:
     """Where each word of `a` is in `b`."""
 
-    def __init__(self, a: Reading, b: Reading) -> None:
+    def __init__(self, pair: Pair) -> None:
+        a, b, alike = pair.a, pair.b, _alike(pair)
         self.a, self.b = _visible(a), _visible(b)
-        self.left, self.right = [word.lemma for word in self.a], [word.lemma for word in self.b]
+        self._clauses = _clauses(a), _clauses(b)
+        self.left, self.right = [word.lemma for word in self.a], [alike.get(word.lemma, word.lemma) for word in self.b]
         self.place = _align(self.left, self.right)
         self.shared = [n for n in sorted(self.place) if _has_part(self.a[n])]
         self.crossed = [(x, y) for x, y in combinations(self.shared, 2) if self.place[x] > self.place[y]]
@@ -33,14 +37,14 @@ class Alignment:
     def swaps_a_word(self) -> bool:
         """Whether the only change is one word of meaning for another."""
         changed = [(x, y) for x, y in zip(self.a, self.b, strict=False) if x.lemma != y.lemma]
-        return len(self.a) == len(self.b) and len(changed) == 1 and changed[0][0].role >= Role.COMMON
+        return len(self.a) == len(self.b) and len(changed) == 1 and max(word.role for word in changed[0]) >= Role.COMMON
 
     def reversal(self) -> str | None:
         for n in self.shared:
             marks = {_governor(self.a, n), _governor(self.b, self.place[n])}
             if len(marks) == 2 and self.a[n].role >= Role.COMMON:
-                if (marks & _SOURCES and marks & (_TARGETS | {"for"})) or (
-                    marks in ({"by", "to"}, {"by", "for"}) and self._is_copy()
+                if (marks & _SOURCES and marks & _TARGETS) or (
+                    marks in ({"by", "to"}, {"by", "for"}, {"from", "for"}) and self.is_copy
                 ):
                     return f"{self.a[n].text!r} is at the other end"
                 if "by" in marks and not self.crossed and "" in marks and self._follows_verb(n):
@@ -48,17 +52,48 @@ class Alignment:
         return None
 
     def exchange(self) -> str | None:
-        for x, y in self.crossed:
+        for x, y in self.tangled:
             if self._is_exchange(x, y):
                 return f"{self.a[x].text!r} and {self.a[y].text!r} have changed places"
         return None
 
-    def _is_copy(self) -> bool:
+    def relinking(self) -> str | None:
+        """A word that stays where it was, under a link of another sense."""
+        for n in self.shared if self.is_copy and not self.crossed else ():
+            links = {_governor(self.a, n), _governor(self.b, self.place[n])}
+            if len(links) == 2 and "" not in links and not any(links <= like for like in english.LIKE_LINKS):
+                return f"one has {min(links)!r} and the other {max(links)!r}"
+        return None
+
+    @cached_property
+    def tangled(self) -> list[tuple[int, int]]:
+        """The crossings that no usual turn of phrase accounts for."""
+        return [(x, y) for x, y in self.crossed if not self._is_turn_of_phrase(x, y)]
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether most words, small ones too, are in both."""
         return 3 * len(self.place) > len(self.a) + len(self.b)
+
+    def _is_turn_of_phrase(self, x: int, y: int) -> bool:
+        there_x, there_y = self.place[x], self.place[y]
+        here, there = self._clauses
+        if (here[x] == here[y]) != (there[there_x] == there[there_y]):
+            return True  # a clause was set apart
+        if any(self.a[n].lemma in english.WEAK for n in (x, y)) and not self._is_exchange(x, y):
+            return True
+        if self._are_listed(x, y):
+            return self.a[x].role != Role.FIGURE
+        # "Python books" and "books on Python"
+        links = [
+            {word.lemma for word in words if word.role == Role.SMALL}
+            for words in (self.a[x + 1 : y], self.b[there_y + 1 : there_x])
+        ]
+        return not all(links) and any(each and each <= {"of", "for", "on", "in", "at", "about"} for each in links)
 
     def _follows_verb(self, n: int) -> bool:
         words, n = (self.a, n) if _governor(self.a, n) == "by" else (self.b, self.place[n])
-        return any(word.text.endswith(("ed", "en")) and after.text == "by" for word, after in pairwise(words[:n]))
+        return any(word.text != word.lemma and after.text == "by" for word, after in pairwise(words[:n]))
 
     def _is_exchange(self, x: int, y: int) -> bool:
         there_x, there_y = self.place[x], self.place[y]
@@ -78,6 +113,8 @@ class Alignment:
         if not between:  # "milk chocolate", but not "gaining weight" for "weight gain"
             kept_form = self.a[x].text == self.b[there_x].text and self.a[y].text == self.b[there_y].text
             return kept_form and not there_between and not any(self.a[n].text.endswith("ly") for n in (x, y))
+        if len(between) == len(there_between) == 1 and min(self.a[x + 1].role, self.b[there_x - 1].role) >= Role.COMMON:
+            return True  # around one verb, or two that are alike
         pivot = [lemma for lemma in between if lemma not in english.AUXILIARIES]
         return (
             0 < len(pivot) <= 3
@@ -159,12 +196,36 @@ class Alignment:
             bool(moved) and (moved[0] == self.shared[0]),
             bool(moved) and (moved[-1] == self.shared[-1]),
             (a[0].lemma in _LINKS) != (b[0].lemma in _LINKS),
+            len(self.tangled),
+            sum(min(a[x].role, a[y].role) >= Role.NAME for x, y in self.tangled),
+            sum(self._clauses[0][x] != self._clauses[0][y] for x, y in self.tangled if x in runs and y in runs),
+            sum(_after(a, n) != _after(b, place[n]) and _after(a, n) in common for n in ends),
         ]
         return [float(count) for count in counts]
 
 
+def _alike(pair: Pair) -> dict[str, str]:
+    """The word of `a` that a word of `b` stands for, since a synonym may move as well."""
+    known = english.lexicon()
+    return {
+        b.lemma: a.lemma
+        for a, b in product(pair.only_a, pair.only_b)
+        if known.are_equal(a.lemma, b.lemma) or known.are_synonyms(a.lemma, b.lemma) or a.lemma[:5] == b.lemma[:5]
+    }
+
+
+def _is_visible(word: Word) -> bool:
+    return word.lemma not in _UNSEEN and word.text not in _OWNERS
+
+
 def _visible(text: Reading) -> list[Word]:
-    return [word for word in text.words if word.lemma not in _UNSEEN and word.text not in _OWNERS] or list(text.words)
+    return [word for word in text.words if _is_visible(word)] or list(text.words)
+
+
+def _clauses(text: Reading) -> list[int]:
+    """The number of the clause that each visible word is in."""
+    numbers = accumulate(word.lemma in ".?!,;" for word in text.words)
+    return [number for number, word in zip(numbers, text.words, strict=True) if _is_visible(word)]
 
 
 def _has_part(word: Word) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from useby.semantic import english
 from useby.semantic.english import lexicon
+from useby.semantic.facets import facets_of, wants
 
 
 class Role(IntEnum):
@@ -32,14 +33,29 @@ class Reading(Struct, frozen=True, gc=False):
     present: frozenset[str]  # the lemmas
     content: dict[str, Word]  # the words that carry meaning, by lemma
     asks: frozenset[str]  # what kinds of answer it wants: "what", "whether", or one of english.ASKING
+    facets: dict[str, str]
     is_english: bool
+
+    @property
+    def wants(self) -> frozenset[str]:
+        return wants(self.facets)
+
+    @property
+    def is_question(self) -> bool:
+        return "?" in self.present or bool(self.asks)
+
+    @property
+    def is_one_sentence(self) -> bool:
+        return {".", "?", "!"}.isdisjoint(self.lemmas[:-2])
 
 
 BREAKS = frozenset(".?!;:,()")
 _SILENT = frozenset("\"'`“”‘«»-–—…_")  # noqa: RUF001
 _TOKEN = re.compile(
     r"""(?:https?://|www\.)\S*[\w/]          # an address
-    | (?:(?<![\w-])-)?(?:(?<![\w.])\.)?\d+(?:[.,:/-]\d+)*(?:st|nd|rd|th)?(?=(?:mg|ml|mcg|kg|km|cm|mm|[kmgt]b|am|pm|lbs?|yrs?)\b|(?![\w@]|-\w*\d))
+    | (?:(?<![\w-])-)?(?:(?<![\w.])\.)?\d+(?:[.,:/-]\d+)*(?:st|nd|rd|th)?   # a number, and its unit if it has one
+      (?=(?:mg|ml|mcg|kg|km|cm|mm|[kmgt]b|am|pm|lbs?|yrs?|yo|hrs?|wks?|mins?|(?:hour|day|week|month|year)s?)\b
+      |(?![\w@]|-\w*\d))
     | \w+(?:-\w+)*?-\w*\d\w*(?:-\w+)*         # an id
     | (?<![\w-])--?[a-z][\w-]*                # a command's option
     | \w+(?:(?:[@_]|\.(?-i:(?=[a-z\d]{2})))\w+)+   # a mail address, a file, a name in code
@@ -51,6 +67,7 @@ _CLITICS = {"t": "not", "re": "are", "ve": "have", "ll": "will", "m": "am", "d":
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _MINUS = re.compile(r"(?<=\d )-(?= \d+ ?(?:[?=]|$))")
 _DEGREES = frozenset(("much", "many", "long", "often", "far", "old"))
+_SURELY_ENGLISH = frozenset(("the", "what", "which", "how", "why", "does", "should", "could", "with", "and"))
 _ANY_PHRASE = re.compile("|".join(pattern.pattern for pattern, _ in english.PHRASES), re.IGNORECASE)
 
 
@@ -73,7 +90,8 @@ def read(text: str) -> Reading:
             words += found
     lemmas = tuple(word.lemma for word in words)
     content = {word.lemma: word for word in sorted(words, key=_role) if word.role >= Role.COMMON}
-    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), _is_english(words))
+    facets = facets_of(text.strip())
+    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), facets, _is_english(words))
 
 
 def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
@@ -153,4 +171,6 @@ def _is_english(words: list[Word]) -> bool:
     known = sum(word.role <= Role.COMMON and word.text[0].isalpha() for word in words)
     unknown = sum(word.role == Role.TERM for word in words)
     foreign = sum(word.text in english.FOREIGN for word in words)
-    return known > unknown + 3 * foreign
+    # Jargon is unknown too, so English grammar around it counts for more.
+    grammar = sum(word.text in _SURELY_ENGLISH for word in words)
+    return known + 2 * grammar > unknown + 3 * foreign

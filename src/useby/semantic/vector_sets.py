@@ -24,7 +24,9 @@ for n = 1, #found, 2 do found[n] = redis.call('VGETATTR', KEYS[1], found[n]) or 
 return found
 """
 _ADD = f"""{_PURGE}
-if redis.call('ZCARD', KEYS[2]) >= {MOST_QUESTIONS} then redis.call('VREM', KEYS[1], redis.call('ZPOPMIN', KEYS[2])[1]) end
+if redis.call('ZCARD', KEYS[2]) >= {MOST_QUESTIONS} then
+    redis.call('VREM', KEYS[1], redis.call('ZPOPMIN', KEYS[2])[1])
+end
 -- If the server has evicted the ends, the vectors would never leave.
 if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('UNLINK', KEYS[1]) end
 redis.call('VADD', KEYS[1], 'FP32', ARGV[2], ARGV[3], 'SETATTR', ARGV[4], 'EF', 64)

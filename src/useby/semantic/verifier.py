@@ -1,26 +1,28 @@
 """Decides whether two questions have the same answer. Similarity only proposes them."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from msgspec import Struct
 
-from useby.semantic import english, facts, meaning
+from useby.semantic import english, facets, facts, meaning
 from useby.semantic.embedder import Embedder
 from useby.semantic.facts import Pair
 from useby.semantic.network import shipped
 from useby.semantic.order import Alignment
-from useby.semantic.reading import Reading, Role, read
+from useby.semantic.reading import Reading, Role, Word, read
 
 DEFAULT_FLOOR = 0.8
 LONGEST_QUESTION = 1_000  # characters: a longer one is matched exactly or not at all
 LEAST_SIMILARITY = 0.75
 
 SAME_WORDS, _SYNONYMS = 0.98, 0.93
-_NEAR_COPY = 0.75  # the share of words in common past which a difference is taken to be meant
+_NEAR_COPY = 0.75  # the share of words of meaning in common, past which the order model is asked
 _PLAIN_SENTENCE = 14  # words, up to which the rules alone can see an exchange
-_SMALL_EDIT = 3
-_SLIGHT, _SLIGHT_SIMILARITY = 0.33, 0.962
+_BRIEF = 9  # words of meaning between two questions, up to which each word is there for a reason
+_VERBS_AFTER_WHAT = english.FRAMING | {"make", "help", "cause", "happen", "mean", "else"}
+_SURE = 0.92
+_SLIGHT, _SLIGHT_SIMILARITY = 0.5, 0.95
 
 
 class Judgement(Struct, frozen=True, gc=False):
@@ -34,20 +36,9 @@ def can_match(question: str) -> bool:
     return is_readable and (text := read(question)).is_english and bool(text.content)
 
 
-def veto(pair: Pair, order: Alignment) -> str | None:
-    reason = facts.conflict(pair) or order.reversal()
-    if reason is None and order.crossed and not needs_order_model(pair, order):
-        return order.exchange()
-    return reason
-
-
 def forbids(a: str, b: str) -> bool:
     """Whether they differ in a way that no evidence from traffic can outweigh."""
     return judge(a, b, None).is_veto
-
-
-def needs_order_model(pair: Pair, order: Alignment) -> bool:
-    return pair.overlap >= _NEAR_COPY and len(order.a) > _PLAIN_SENTENCE
 
 
 def judge(a: str, b: str, model: Embedder | None) -> Judgement:
@@ -57,49 +48,100 @@ def judge(a: str, b: str, model: Embedder | None) -> Judgement:
     pair = Pair(read(a), read(b))
     if pair.a.lemmas == pair.b.lemmas:
         return Judgement(SAME_WORDS)
-    order = Alignment(pair.a, pair.b)
-    if reason := veto(pair, order):
+    if reason := facts.conflict(pair):
         return Judgement(0.0, reason, True)
-    if order.is_disturbed and pair.overlap >= _NEAR_COPY:
-        in_order = shipped("order").chance(np.log1p(order.features()))
-        if in_order < 0.5:
-            return Judgement(in_order, "their words are in another order", True)
-    else:
-        in_order = 1.0
-    by_words = _by_words(pair, a, b, model)
-    return by_words if by_words.chance <= in_order else Judgement(in_order, "their words are in another order")
+    order = Alignment(pair)
+    by_order = _by_order(pair, order)
+    if by_order.is_veto:
+        return by_order
+    by_words = _by_words(pair, order, a, b, model)
+    return by_words if by_words.chance <= by_order.chance else by_order
 
 
-def is_edit(pair: Pair, left: int) -> bool:
-    """Whether one is the other with a few words added or changed, which a person does on purpose."""
-    return left < _SMALL_EDIT or left <= (1 - _NEAR_COPY) * (len(pair.a.content) + len(pair.b.content))
+def _by_order(pair: Pair, order: Alignment) -> Judgement:
+    """The model was fitted on statements that are copies but for their order, and is asked only about the like."""
+    is_asked, is_near = pair.a.is_question or pair.b.is_question, pair.overlap >= _NEAR_COPY or order.is_copy
+    is_beyond_rules = is_near and not is_asked and len(order.a) > _PLAIN_SENTENCE
+    if reason := order.reversal() or (None if is_beyond_rules else order.exchange()):
+        return Judgement(0.0, reason, True)
+    is_doubtful = order.is_disturbed
+    if is_asked:
+        is_doubtful = order.is_copy and bool(order.tangled) and pair.a.is_one_sentence == pair.b.is_one_sentence
+    moves_names = any(min(order.a[x].role, order.a[y].role) >= Role.NAME for x, y in order.tangled)
+    if not (moves_names or (is_near and is_doubtful)):
+        return Judgement(1.0)
+    chance = shipped("order").chance(np.log1p(order.features()))
+    return Judgement(chance, "their words are in another order", chance < 0.5)
 
 
 def _subject(text: Reading) -> set[str]:
     """The "country" of "which country"."""
-    return {after for lemma, after in pairwise(text.lemmas) if lemma in ("what", "which")}
+    following = {after for lemma, after in pairwise(text.lemmas) if lemma in ("what", "which")}
+    return {lemma for lemma in following & text.content.keys() if lemma not in _VERBS_AFTER_WHAT}
 
 
-def _by_words(pair: Pair, a: str, b: str, model: Embedder | None) -> Judgement:
+def _by_words(pair: Pair, order: Alignment, a: str, b: str, model: Embedder | None) -> Judgement:
+    if (pair.a.is_question or len(order.a) <= _PLAIN_SENTENCE) and (reason := order.relinking()):
+        return Judgement(0.0, reason)
     left = meaning.unexplained(pair, model)
-    if not (words := left[0] + left[1]):
+    other_facets = pair.a.wants ^ pair.b.wants
+    if not (left[0] or left[1] or other_facets) and (order.is_copy or not order.tangled):
         if not pair.only_a and not (pair.a.present ^ pair.b.present) & english.LINKS:
             return Judgement(SAME_WORDS)
-        if model is None or float(model.text(a) @ model.text(b)) >= 0.82:
+        if model is None or float(model.text(a) @ model.text(b)) >= 0.85:
             return Judgement(_SYNONYMS)
         return Judgement(0.6, "their like words are used in different senses")
-    reason = f"only one has {words[0].text!r}"
-    if all(_subject(text) & {word.lemma for word in side} for text, side in zip((pair.a, pair.b), left, strict=True)):
-        return Judgement(0.0, "they ask for different kinds of thing")
-    if model is None:
+    told = meaning.telling(pair, left)
+    words = told[0] + told[1] or left[0] + left[1]
+    reason = f"only one has {words[0].text!r}" if words else "they ask different things"
+    if model is None or all(
+        _subject(text) & {word.lemma for word in side} for text, side in zip((pair.a, pair.b), told, strict=True)
+    ):
         return Judgement(0.0, reason)
-    similarity = float(model.text(a) @ model.text(b))
-    # A word counts for less in a longer text, so the change is scaled by the length.
-    change = (1 - similarity) * (len(pair.a.content) + len(pair.b.content)) / 2
-    is_plain = not any(word.role == Role.TERM or word.lemma in english.ASKING for word in words)
-    if is_plain and change <= _SLIGHT and similarity >= _SLIGHT_SIMILARITY:
-        return Judgement(_SYNONYMS - 0.1 * change / _SLIGHT, reason)
+    if facets.MAIN & (pair.a.wants - pair.b.wants) and facets.MAIN & (pair.b.wants - pair.a.wants):
+        return Judgement(0.0, "they ask different things")
+    if any(_subject(text) and "how" in other.asks for text, other in ((pair.a, pair.b), (pair.b, pair.a))):
+        return Judgement(0.0, "one asks how, and the other which")
+    for x, y in product(*told):
+        if english.lexicon().are_of_a_kind(x.lemma, y.lemma):
+            return Judgement(0.0, f"one has {x.text!r} and the other {y.text!r}")
+    if _is_slight(pair, order, words, float(model.text(a) @ model.text(b))):
+        return Judgement(0.85, reason)
     chance = shipped("meaning").chance(meaning.features(pair, left, a, b, model))
-    if is_edit(pair, len(words)) or similarity < (0.78 if pair.is_story else 0.88):
+    if _is_edit(pair, order, left) and not (chance >= _SURE and _is_padding(pair, order, left)):
         chance *= 0.7
     return Judgement(chance, reason)
+
+
+def _is_edit(pair: Pair, order: Alignment, left: meaning.Left) -> bool:
+    """Whether one is the other with something added or changed, which a person does on purpose."""
+    if order.is_copy and pair.a.wants != pair.b.wants:
+        return True
+    if not order.is_copy and len(pair.a.content) + len(pair.b.content) > _BRIEF:
+        return False
+    return any(
+        word.lemma not in english.FRAMING and word.text not in text.facets
+        for text, side in zip((pair.a, pair.b), left, strict=True)
+        for word in side
+    )
+
+
+def _is_padding(pair: Pair, order: Alignment, left: meaning.Left) -> bool:
+    """Whether one only adds words that narrow nothing, as "contain" does in "how much fat does milk contain"."""
+    added = [[word for word in side if word.lemma not in english.FRAMING] for side in left]
+    if all(added) or order.tangled or order.swaps_a_word() or "cause" in pair.a.wants ^ pair.b.wants:
+        return False
+    words = order.a if added[0] else order.b
+    for before, word, after in zip([None, *words], words, [*words[1:], None], strict=False):
+        if word in added[0] + added[1] and word.lemma not in english.WEAK - {"all", "other", "every", "each"}:
+            qualifies = after is not None and after.role >= Role.COMMON
+            if word.role > Role.COMMON or qualifies or (before and before.lemma in english.LINKS):
+                return False
+    return True
+
+
+def _is_slight(pair: Pair, order: Alignment, words: list[Word], similarity: float) -> bool:
+    """A long statement can bear a change of plain words that the embedder hardly notices."""
+    if pair.a.is_question or pair.b.is_question or len(order.a) < 10 or any(word.role > Role.COMMON for word in words):
+        return False
+    return similarity >= _SLIGHT_SIMILARITY and meaning.change(pair, similarity) <= _SLIGHT

@@ -33,13 +33,15 @@ def _any_of(pattern: str) -> re.Pattern[str]:
 _INSTANT = _any_of(
     r"right now|at (?:the|this) moment|just now|as we speak|what time is it|(?:the|current|local) time (?:now|in)"
 )
-_NOW = _any_of(r"now|current(?:ly)?|at present|presently|nowadays|these days|so far|to date|still|yet|anymore")
+_NOW = _any_of(
+    r"now|(?<!electric )current(?:ly)?|at present|presently|nowadays|these days|so far|to date|still|yet|anymore"
+)
 _DAY = _any_of(
     r"today|tonight|tomorrow|yesterday|(?:this|last|next) (?:morning|afternoon|evening|night|week|weekend|month|quarter"
     r"|year|(?:mon|tues|wednes|thurs|fri|satur|sun)day)|(?:days?|weeks?) (?:ago|left|until|from now)"
-    r"|what (?:day|date) is it"
+    r"|what (?:day|date|month|year) is it"
 )
-_LATEST = _any_of(r"latest|newest|recent(?:ly)?|upcoming|next|reigning|ongoing|this season|trending|breaking")
+_LATEST = _any_of(r"latest|newest|recent(?:ly)?|upcoming|next|reigning|ongoing|this season|trending|breaking news")
 _TICKING = _any_of(
     r"prices?|weather|temperature|forecast|traffic|scores?|exchange rates?|trading|stock|news|headlines?|raining"
     r"|balance|status|open|available|worth|time"
