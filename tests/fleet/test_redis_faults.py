@@ -150,6 +150,17 @@ def test_an_outage_is_misses_one_log_line_and_a_redelivery(own_redis, host, capl
     assert reader.warm() == writer.warm() == {1}
 
 
+def test_recovery_takes_few_round_trips_however_much_was_fetched_meanwhile(own_redis, host):
+    one = host(own_redis.url + PATIENT)
+    one.warm()
+    own_redis.kill()
+    for sku in range(500):
+        one.read(str(sku))
+    own_redis.start()
+    wait_until(lambda: one.cache.engine.link.is_up)
+    assert own_redis.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 100
+
+
 def test_a_full_server_still_takes_invalidations(own_redis, host):
     one = host(own_redis.url + PATIENT)
     one.warm()

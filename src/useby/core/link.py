@@ -21,7 +21,7 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _PROBE_KEY = "0" * 32
-# Each costs two writes when the store comes back. Past this, an entry lives out its lifetime.
+# They are sent before the cache is used again. Past this, an entry lives out its lifetime.
 _MOST_UNREPORTED = 1_000
 
 
@@ -148,8 +148,7 @@ class Link:
     async def report(self, io: IO, key: str, digest: str) -> None:
         """A fetch that held no lease saw these bytes: end an entry that holds others."""
         try:
-            claim = await self.ask(io, self.store.claim, key, (), 0, True, LEASE_SECONDS)
-            await self.ask(io, self.store.settle, key, claim.ticket, digest, None)
+            await self.ask(io, self.store.report, {key: digest})
         except StoreUnavailable:
             self.report_later(key, digest)
 
@@ -161,9 +160,11 @@ class Link:
                 del self._unreported[next(iter(self._unreported))]
 
     def _send_reports(self) -> None:
-        for key, digest in self._unreported.copy().items():
-            self.store.settle(key, self.store.claim(key, (), 0, True, LEASE_SECONDS).ticket, digest, None)
-            with self._lock:
+        if not (reports := self._unreported.copy()):
+            return
+        self.store.report(reports)
+        with self._lock:
+            for key, digest in reports.items():
                 if self._unreported.get(key) == digest:
                     del self._unreported[key]
 

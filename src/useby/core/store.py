@@ -149,6 +149,11 @@ class Store(ABC):
         """`get`, for a caller that holds the entry with `stamp`. If it is still that one, the blob may be left out."""
         return self.get(key)
 
+    def report(self, digests: Mapping[str, str]) -> None:
+        """Fetches that held no lease saw these bytes: end the keys' fills, and their entries that hold others."""
+        for key, digest in digests.items():
+            self.settle(key, self.claim(key, (), 0, True, LEASE_SECONDS).ticket, digest, None)
+
     def peek(self, key: str) -> Found | None:
         """`get`, with ABSENT for no entry; or None, if that would mean waiting or failing. It never raises."""
         return None

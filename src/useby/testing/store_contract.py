@@ -126,6 +126,14 @@ class StoreContract:
         assert put(store, A, ticket, b"new", ["late"]) == "invalidated"
         assert store.get(A) is None
 
+    def test_a_report_ends_fills_and_only_the_entries_with_other_bytes(self, store: Store) -> None:
+        fill(store, A, b"old")
+        fill(store, B, b"same")
+        ticket = take(store, C)
+        store.report({A: digest_of(b"new"), B: digest_of(b"same"), C: digest_of(b"new")})
+        assert (store.get(A), servable(store, B)) == (None, b"same")
+        assert put(store, C, ticket, b"old") == "superseded"
+
     def test_a_closed_store_opens_again(self, store: Store) -> None:
         fill(store, A)
         store.close()

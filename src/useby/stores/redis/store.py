@@ -148,6 +148,10 @@ class RedisStore(Store):
         return outcome
 
     @_operation
+    async def report(self, io: IO, digests: Mapping[str, str]) -> None:
+        await self._drop_values(io, await self._run(io, scripts.REPORT, _json(digests), tags=3 * len(digests)))
+
+    @_operation
     async def invalidate(self, io: IO, tags: Sequence[str], owner: str | None = None) -> None:
         most = self.settings.max_tags
         self._saw(await self._run(io, scripts.INVALIDATE, _json(tags), owner or "", most, tags=len(tags)))
@@ -170,8 +174,7 @@ class RedisStore(Store):
         while True:
             cursor, count, entries = await self._run(io, scripts.ERASE, cursor, prefix, tags=100_000)
             total += int(count)
-            for key, stamp in entries if self._is_spread else ():
-                await self._on_value(io, "UNLINK", key.decode(), stamp)
+            await self._drop_values(io, entries)
             if cursor == b"0":
                 return total
 
@@ -279,6 +282,10 @@ class RedisStore(Store):
         """The stamp is in the name, so a late writer or a restored shard cannot put other bytes under an entry."""
         name = f"{self.settings.prefix}:value:{key}:{stamp}"
         return await self.client.ask(io, (verb, name, *words), name)
+
+    async def _drop_values(self, io: IO, entries: list[tuple[bytes, int]]) -> None:
+        for key, stamp in entries if self._is_spread else ():
+            await self._on_value(io, "UNLINK", key.decode(), stamp)
 
     def _saw(self, number: int) -> None:
         if number > self._highest:
