@@ -63,7 +63,7 @@ def in_postgres(server, count, size, *, is_in_run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=20_000, help="entries; PostgreSQL gets a tenth as many")
+    parser.add_argument("--count", type=int, default=10_000, help="entries; PostgreSQL gets a tenth as many")
     count = parser.parse_args().count
     with RedisServer() as redis, PostgresServer() as postgres:
         print(f"{machine()}, Redis {redis.client.info()['redis_version']}. GB per million, from {count:,}.\n")
