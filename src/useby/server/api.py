@@ -71,9 +71,10 @@ def get_statistics(ask: Ask[None]) -> Response:
 
 def get_history(ask: Ask[schemas.HistoryQuery]) -> Response:
     """Hit rate, money saved and measured staleness over time."""
+    trend = ask.site.history.trend(ask.query.span)
     periods = [
-        {"start": iso(each.start), "end": iso(each.end)} | msgspec.structs.asdict(each.points)
-        for each in ask.site.history.periods(ask.query.span)
+        {"start": iso(period.start), "end": iso(period.end)} | msgspec.structs.asdict(points)
+        for period, points in zip(trend.periods, trend.points, strict=True)
     ]
     return as_json({"periods": periods})
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from useby.core.engine import Engine
 from useby.core.io import BLOCKING, complete
@@ -40,32 +41,70 @@ class Period(Struct, frozen=True):
     start: float
     end: float
     counters: dict[str, float]
-    points: Points
+    points: Points  # a function's stale_rate is the raw share that the period's refetches found
     read_at: float
     seconds_to_read: float
+
+
+class Trend(Struct, frozen=True):
+    report: dict[str, Any]  # of the whole span, as `cache.stats()` would give it
+    whole: Points
+    periods: list[Period]
+    points: list[Points]  # one for each period
 
 
 def reads_of(row: Mapping[str, Any]) -> int:
     return int(row["hits"] + row["renewals"] + row["stale"] + row["misses"])
 
 
-def points_of(report: Mapping[str, Any]) -> Points:
-    """Of a report with staleness. What made no reads, such as an action, has no point."""
-    functions = {name: row for name, row in report["functions"].items() if reads_of(row)}
-    layers = {
-        layer: _point(row, [each for each in functions.values() if each["layer"] == layer])
-        for layer, row in report["layers"].items()
-        if reads_of(row)
+def _raw_points(report: Mapping[str, Any]) -> Points:
+    """What made no reads, such as an action, has no point."""
+
+    def point(row: Mapping[str, Any]) -> Point:
+        looks = row.get("looks", {})
+        found = looks.get("stale", 0.0) / looks["hits"] if looks.get("hits") else None
+        return Point(reads_of(row), row["hit_rate"], row["usd_saved"], found)
+
+    layers, functions = (
+        {name: point(row) for name, row in report[part].items() if reads_of(row)} for part in ("layers", "functions")
+    )
+    return Points(point(report["total"]), layers, functions)
+
+
+def _trend(periods: list[Period]) -> Trend:
+    """The estimate of staleness needs more than an hour's counts. So the span's is spread over its periods."""
+    report = summarise(_summed(period.counters for period in periods))
+    raw, rows = _raw_points(report), with_staleness(report)["functions"]
+    scales = {
+        name: rate / point.stale_rate if point.stale_rate else 0.0
+        for name, point in raw.functions.items()
+        if (rate := rows[name]["staleness"]["rate"]) is not None
     }
-    by_function = {name: _point(row, [row]) for name, row in functions.items()}
-    return Points(_point(report["total"], functions.values()), layers, by_function)
+
+    def scaled(points: Points) -> Points:
+        functions = {
+            name: replace(point, stale_rate=_share(point.stale_rate, scales.get(name)))
+            for name, point in points.functions.items()
+            if name in rows
+        }
+        layers = {
+            layer: _with_mean(point, [each for name, each in functions.items() if rows[name]["layer"] == layer])
+            for layer, point in points.layers.items()
+        }
+        return Points(_with_mean(points.total, functions.values()), layers, functions)
+
+    return Trend(report, scaled(raw), periods, [scaled(period.points) for period in periods])
 
 
-def _point(row: Mapping[str, Any], functions: Iterable[Mapping[str, Any]]) -> Point:
-    """Its staleness is the mean over the reads of the functions that have been measured."""
-    measured = [(rate, reads_of(each)) for each in functions if (rate := each["staleness"]["rate"]) is not None]
-    stale = sum(rate * reads for rate, reads in measured) / sum(reads for _, reads in measured) if measured else None
-    return Point(reads_of(row), row["hit_rate"], row["usd_saved"], stale)
+def _share(found: float | None, scale: float | None) -> float | None:
+    return None if found is None or scale is None else min(found * scale, 1.0)
+
+
+def _with_mean(point: Point, functions: Iterable[Point]) -> Point:
+    """Its staleness is the mean over the reads of those functions that have been measured."""
+    measured = [(each.stale_rate, each.reads) for each in functions if each.stale_rate is not None]
+    mean = sum(rate * reads for rate, reads in measured) / sum(reads for _, reads in measured) if measured else None
+    return replace(point, stale_rate=mean)
 
 
 def _summed(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -76,10 +115,6 @@ def _summed(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return sums
 
 
-def report_of(periods: Iterable[Period]) -> dict[str, Any]:
-    return with_staleness(summarise(_summed(period.counters for period in periods)))
-
-
 class History:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -88,8 +123,8 @@ class History:
     def all_time(self) -> dict[str, float]:
         return self._counts(False, range(0)).get(ALL_TIME, {})
 
-    def periods(self, span: Span) -> list[Period]:
-        """Oldest first. The last one is still going on."""
+    def trend(self, span: Span) -> Trend:
+        """Its periods are oldest first, and the last one is still going on."""
         wanted, spare = self._hours_of(span), _SPARE_SECONDS
         periods = {hours: self._known.get(hours) for hours in wanted}
         for hours, known in sorted(periods.items(), key=lambda item: item[1].read_at if item[1] else 0.0):
@@ -98,7 +133,7 @@ class History:
             elif known.seconds_to_read < spare:
                 periods[hours] = fresh = self._read(hours)
                 spare -= fresh.seconds_to_read
-        return [period for period in periods.values() if period is not None]
+        return _trend([period for period in periods.values() if period is not None])
 
     def refresh(self) -> None:
         """Read every period, so that no request has to, and forget those that no chart shows any more."""
@@ -112,7 +147,7 @@ class History:
     def _read(self, hours: range) -> Period:
         now, began = self._engine.clock(), time.perf_counter()
         counters = {sys.intern(name): sum_ for name, sum_ in _summed(self._counts(True, hours).values()).items()}
-        points = points_of(with_staleness(summarise(counters)))
+        points = _raw_points(summarise(counters))
         period = Period(hours.start * HOUR, hours.stop * HOUR, counters, points, now, time.perf_counter() - began)
         self._known[hours] = period
         return period

@@ -45,6 +45,7 @@ def serve(
 
 def configuration(app: object) -> uvicorn.Config:
     # Uvicorn's access and WebSocket logs hold whole URLs, and so signatures.
+    logging.getLogger("uvicorn.access").disabled = True  # `access_log` holds only until a handler is added to it
     return uvicorn.Config(
         app,  # type: ignore[arg-type]
         access_log=False,

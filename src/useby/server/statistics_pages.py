@@ -11,7 +11,7 @@ from useby.integrations.llm.prefix import LAYER as PROVIDER
 from useby.risk.staleness import describe, with_staleness
 from useby.risk.suggest import FEWEST_LOOKS, suggest
 from useby.server.charts import Chart, line_chart, sparkline
-from useby.server.history import SPANS, Period, Point, Span, points_of, report_of
+from useby.server.history import SPANS, Period, Point, Span
 from useby.server.render import dollars, page, percent
 from useby.server.routing import Endpoint
 from useby.server.site import Ask
@@ -37,22 +37,21 @@ def overview(ask: Ask[OverviewQuery]) -> Response:
     if ask.viewer.tenant is not None:  # counters are summed over tenants
         return RedirectResponse("./runs", 303)
     query = ask.query
-    periods = ask.site.history.periods(query.span)
-    report = report_of(periods)
-    sums = points_of(report)
+    trend = ask.site.history.trend(query.span)
+    report, sums = trend.report, trend.whole
     series: dict[str, list[Point | None]]
     if (name := query.function) is not None:
         point, row, listed = sums.functions.get(name), report["functions"].get(name), []
-        series = {name: [each.points.functions.get(name) for each in periods]}
+        series = {name: [each.functions.get(name) for each in trend.points]}
     else:
         layer = query.layer
         point, row = (sums.layers.get(layer), report["layers"].get(layer)) if layer else (sums.total, report["total"])
         layers = [layer] if layer else list(sums.layers)
-        series = {layer: [each.points.layers.get(layer) for each in periods] for layer in layers}
+        series = {layer: [each.layers.get(layer) for each in trend.points] for layer in layers}
         listed = [name for name in sums.functions if report["functions"][name]["layer"] in layers]
     listed.sort(key=lambda name: -sums.functions[name].reads)
     sparklines = {
-        name: sparkline(_figures([each.points.functions.get(name) for each in periods], "hit_rate"))
+        name: sparkline(_figures([each.functions.get(name) for each in trend.points], "hit_rate"))
         for name in _page_of(listed, query.page)
     }
     return page(
@@ -64,7 +63,7 @@ def overview(ask: Ask[OverviewQuery]) -> Response:
         sums=sums,
         point=point,
         row=row,
-        charts=_charts(periods, series),
+        charts=_charts(trend.periods, series),
         ages=AGE_LABELS,
         sparklines=sparklines,
         has_more=len(listed) > query.page * ROWS,
@@ -85,7 +84,7 @@ def _charts(periods: Sequence[Period], series: Mapping[str, Sequence[Point | Non
         line_chart(title, periods, {name: _figures(points, field) for name, points in series.items()}, *style)
         for title, field, style in (
             ("Hit rate", "hit_rate", (percent, _share_tick, 1.0)),
-            ("Money saved", "usd_saved", (dollars, lambda amount: f"${amount:,g}", 0.01)),
+            ("Money saved", "usd_saved", (dollars, lambda amount: dollars(amount).removesuffix(".00"), 0.01)),
             ("Stale reads, as measured", "stale_rate", (percent, _share_tick, 0.01)),
         )
     ]
@@ -119,8 +118,8 @@ def contract(ask: Ask[ContractQuery]) -> Response:
 
 
 def prefix_breaks(ask: Ask[OverviewQuery]) -> Response:
-    periods = ask.site.history.periods(ask.query.span)
-    report = report_of(periods)
+    trend = ask.site.history.trend(ask.query.span)
+    report, periods = trend.report, trend.periods
     models = [(name, row) for name, row in report["functions"].items() if row["layer"] == PROVIDER]
     models.sort(key=lambda model: -model[1].get("provider_requests", 0))
     total, rows = report["layers"].get(PROVIDER), [_providers_row(period) for period in periods]

@@ -3,11 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from useby.core.codec import ANY
 from useby.core.ledger import Step
 from useby.core.units import DAY
+from useby.integrations.llm.formats import FORMATS, MALFORMED
+from useby.integrations.llm.judge import judge
 from useby.ledger.compare import brief
 from useby.ledger.diff import shown_call
 from useby.ledger.exceptions import name_of
@@ -18,6 +21,7 @@ DEEPEST_INDENT = 6
 MOST_INGREDIENTS = 20
 _WIDTH = 200
 _OLDEST_DRAWN = 30 * DAY
+_FORMATS = {form.name: form for form in FORMATS}
 
 
 @dataclass
@@ -43,13 +47,23 @@ class Row:
         if step.interrupted or step.missing:
             return f"stopped by {step.interrupted}" if step.interrupted else f"not recorded: {step.missing}"
         if 0 < len(step.value) <= LONGEST_SHOWN:
-            return brief(ANY.decode(step.value), _WIDTH)
+            return brief(_said(step) if step.kind == "model" else ANY.decode(step.value), _WIDTH)
         return "..." if step.name or step.kind == "note" else ""
 
     @property
     def age_bar(self) -> float:
         """A percentage, on a logarithmic scale."""
         return round(100 * min(math.log1p(self.age or 0.0) / math.log1p(_OLDEST_DRAWN), 1.0), 1)
+
+
+def _said(step: Step) -> object:
+    """A model call's value is the provider's whole response. The words in it say more."""
+    value = ANY.decode(step.value)
+    with suppress(*MALFORMED):
+        form = _FORMATS[step.name.rpartition(".")[2]]
+        reply, _ = judge(form, {}, value["body"], "event-stream" in value.get("type", ""))
+        return " ".join([*form.texts(reply or {}), *form.tool_arguments(reply or {})]) or value
+    return value
 
 
 def is_cut(step: Step) -> bool:
@@ -70,10 +84,16 @@ def timeline(steps: Sequence[Step]) -> list[Row]:
         read_at = read_at if step.role == "input" else step.at
         age = max(read_at - step.as_of, 0.0) if step.cache_id and step.kind != "action" else None
         rows.append(Row(step, min(depth, DEEPEST_INDENT), age))
-        children = inside.pop(id_of(step), [])
+        children = _each_once(inside.pop(id_of(step), []))
         waiting += [(child, depth + 1, read_at) for child in reversed(children + _not_among(children, step))]
     _place_bars([row for row in rows if row.step.role != "input"])
     return rows
+
+
+def _each_once(children: list[Step]) -> list[Step]:
+    """A renewal records an input twice: as it was asked again, and as part of the value."""
+    asked = {child.cache_id for child in children if child.role == "recheck"}
+    return [child for child in children if child.role != "input" or child.cache_id not in asked]
 
 
 def _not_among(children: Sequence[Step], step: Step) -> list[Step]:

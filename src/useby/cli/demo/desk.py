@@ -58,27 +58,28 @@ class Desk:
             yield (start // HOUR + hour) * HOUR - 0.001, self._cache.home.statistics.flush
         for _ in range(600):
             yield start + random.uniform(0, DAY), partial(self._look_up_delivery, random.choice(_REGIONS))
-        for _ in range(30):
+        for _ in range(80):
             yield start + random.uniform(0, DAY), partial(self._delay_deliveries, random.choice(_REGIONS))
         for number, at in enumerate(sorted(random.uniform(0, DAY - HOUR) for _ in range(TICKETS)), 1):
             yield from self._ticket(f"ticket-{number}", start + at)
-        yield start + DAY - 20 * MINUTE, partial(self._dispute, is_retry=False)
+        yield start + DAY - HOUR - 5 * MINUTE, partial(self._dispute, is_retry=False)
         yield start + DAY - 5 * MINUTE, partial(self._dispute, is_retry=True)
 
     def _ticket(self, id: str, at: float) -> Iterator[Job]:
         random = self._random
         product, region, parcel = random.choice(PRODUCTS[:5]), random.choice(_REGIONS), random.choice(PARCELS)
         steps: list[Callable[[], object]] = [
-            lambda: self._say(id, f"I would like a {product}. This is {id}."),
+            lambda: self._say(id, "Hello."),
             lambda: self._agent.ask(SCRIPT["get_stock"][0].format(product)),
             lambda: self._quote(product, region),
-            lambda: self._say(id, "Can I send it back?"),
+            lambda: self._say(id, f"Can I send the {product} back?"),
+            lambda: self._quote(product, region),
             lambda: self._agent.ask(SCRIPT["get_policy"][0].format("returns")),
             lambda: self._agent.place_order(product),
             lambda: self._agent.ask(SCRIPT["track_parcel"][0].format(parcel)),
             lambda: self._say(id, "Thank you."),
         ]
-        for step in steps[: random.randint(4, len(steps))]:
+        for step in steps[: random.randint(5, len(steps))]:
             at += random.uniform(5, 130)
             yield at, partial(self._in_run, id, step)
 
@@ -108,3 +109,4 @@ class Desk:
             self._agent.ask(SCRIPT["get_price"][0].format("kettle"))
             self.last_quote = self._quote.result("kettle", "islands").cache_id
             self._agent.ask(SCRIPT["get_policy"][0].format("delivery"))
+            self._say(DISPUTED, "Now it is cheaper?" if is_retry else "Is that your best price?")

@@ -6,11 +6,12 @@ from os.path import commonprefix
 from typing import Any
 
 from useby.cache import Cache
+from useby.cli.demo.agent import USD_PER_MODEL_CALL
 from useby.context import PrefixDoctor
 from useby.context.providers import CHARS_PER_TOKEN, Pricing
 from useby.core.decorate import decorate
 from useby.core.define import define
-from useby.core.frame import open_frame
+from useby.core.frame import cost, open_frame
 from useby.integrations.llm import Exchange, Usage
 from useby.integrations.llm.prefix import watching
 
@@ -32,6 +33,7 @@ def stand_in_chat(cache: Cache) -> Callable[[list[dict[str, str]]], str]:
     def send(request: dict[str, Any]) -> dict[str, Any]:
         usage, frame = usage_of(request), open_frame()
         assert frame is not None
+        cost(usd=USD_PER_MODEL_CALL)
         watch(
             Exchange(
                 format=_FORMAT, endpoint=_ENDPOINT, request=request, reply=None, usage=usage, usd=None, call=frame.call
@@ -41,7 +43,7 @@ def stand_in_chat(cache: Cache) -> Callable[[list[dict[str, str]]], str]:
         counts = {"prompt_tokens": usage.input, "prompt_tokens_details": {"cached_tokens": usage.cache_read}}
         return {"status": 200, "body": json.dumps({"choices": [choice], "usage": counts})}
 
-    model = decorate(define(cache.home, {}, "model", send, {"name": _FORMAT, "volatility": "real-time"}))
+    model = decorate(define(cache.home, {}, "model", send, {"name": _FORMAT, "volatility": "hours-fresh"}))
 
     def chat(messages: list[dict[str, str]]) -> str:
         model({"model": "stand-in", "messages": messages})
