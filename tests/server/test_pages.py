@@ -1,0 +1,129 @@
+"""What the pages say, on empty, odd and large ledgers."""
+
+import html
+import os
+import re
+
+import openai
+from server.serving import serving
+
+import useby
+from useby.core.units import HOUR
+from useby.integrations.llm import wrap
+from useby.server import run_pages
+from useby.server.statistics_pages import ROWS
+from useby.testing.model_server import ModelServer
+
+
+def text_of(response, status=200):
+    assert response.status_code == status, response.text[-500:]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text.partition("<main")[2])).split())
+
+
+def following(client, url):
+    while url:
+        yield (response := client.get(url))
+        url = (found := re.search(r'href="\.([^"]*)" rel="next"', response.text)) and html.unescape(found[1])
+
+
+def test_empty_pages_say_what_to_do_next(operator, cache):
+    with cache.run("empty"):
+        pass
+    for url, advice in {
+        "/": "useby demo --serve",
+        "/?function=nothing&span=31d": "USEBY_URL",
+        "/contract": "--app",
+        "/prefix": "llm.wrap",
+        "/runs?id=other": "List every run",
+        "/run?id=empty": "cache.run",
+        "/breaks?id=empty": "llm.wrap",
+        "/compare": "Choose two runs",
+    }.items():
+        assert advice in text_of(operator.get(url))
+    assert "Paste a whole cache_id" in text_of(operator.get("/snapshot?id=x"), 404)
+    assert "span" in text_of(operator.get("/?span=1y"), 400)
+    with useby.Cache("memory://") as other, serving(other) as client:
+        assert all("cache.run(" in text_of(client.get(url)) for url in ("/runs", "/compare"))
+
+
+def test_the_overview_shows_the_counts_of_its_period(operator, shop, clock):
+    for _ in range(4):
+        shop.ask("kettle")
+    shop.flush()
+    clock.advance(30 * HOUR)
+    assert "No reads in the last 24h" in text_of(operator.get("/"))
+    assert "Reads 5 Hit rate 60.0% Money saved $0.75" in text_of(operator.get("/?span=7d"))
+    for query in ("function=ask", "layer=answer"):
+        text = text_of(operator.get(f"/?span=7d&{query}"))
+        assert "Reads 4 Hit rate 75.0%" in text and "under 10s 3" in text and "cold 1" in text
+
+
+def test_counts_that_come_late_are_shown(operator, cache, clock):
+    clock.advance("5h")
+    operator.get("/")
+    cache.home.store.count(int(clock() // HOUR) - 3, {"tool\tlate\thits": 7})
+    assert any("Reads 7" in text_of(operator.get("/")) for _ in range(24))
+
+
+def test_many_functions_come_in_pages(operator, cache, clock):
+    cache.home.store.count(int(clock() // HOUR), {f"tool\tf{n}x\thits": n + 1 for n in range(2 * ROWS + 1)})
+    for url in ("/", "/contract"):
+        pages = [re.findall(r"f\d+x", text_of(response)) for response in following(operator, url)]
+        assert [len(page) for page in pages] == [ROWS, ROWS, 1] and len(set().union(*pages)) == 2 * ROWS + 1
+
+
+def test_an_answer_shows_its_inputs_with_their_ages_when_it_was_read(operator, shop, cache, clock):
+    shop.price("kettle")
+    clock.advance("10m")
+    shop.ask("kettle")
+    clock.advance("30m")
+    with cache.run("ticket"):
+        result = shop.ask.result("kettle")
+    text = text_of(operator.get("/run?id=ticket"))
+    assert re.search(
+        r'ask\(item="kettle"\) .* cached Age: 40 min made from price\(item="kettle"\) 10 Age: 40 min', text
+    )
+    assert "ticket" in text_of(operator.get("/snapshot", params={"id": f' "{result.cache_id}", '}))
+    assert operator.get("/snapshot?id=ticket").headers["location"] == "./run?id=ticket"
+
+
+def test_a_long_run_comes_in_pages_that_keep_answers_with_their_inputs(operator, shop, cache, monkeypatch):
+    monkeypatch.setattr(run_pages, "STEPS_ON_A_PAGE", 5)
+    with cache.run("long"):
+        for item in range(7):
+            shop.ask(item)
+        long = shop.echo.result(os.urandom(10**6).hex())
+    texts = [text_of(response) for response in following(operator, "/run?id=long")]
+    for call in (r"ask\(item=(\d)", r"called price\(item=(\d)"):
+        assert ["".join(re.findall(call, text)) for text in texts] == ["01", "23", "45", "6"]
+    assert "echo(...)" in texts[-1]
+    assert "too many for a page" in text_of(operator.get(f"/snapshot?id={long.cache_id}"))
+    assert "useby diff" in text_of(operator.get("/compare?a=long&b=long"), 413)
+
+
+def test_two_runs_are_compared(operator, shop, cache, monkeypatch):
+    with cache.run("a"):
+        shop.ask("kettle"), shop.echo("same")
+    shop.prices["kettle"] = 12
+    with cache.run("a", retry="refresh"):
+        shop.ask("kettle"), shop.echo("same"), shop.echo("extra")
+    text = text_of(operator.get("/compare?a=a&b=a&a_attempt=1"))
+    assert "The facts changed" in text and "it was 10, now 12" in text
+    assert (text.count("differs"), text.count("only here")) == (4, 1)
+    assert "No difference" in text_of(operator.get("/compare?a=a&b=a"))
+    assert "no attempt 3" in text_of(operator.get("/compare?a=a&b=a&b_attempt=3"), 404)
+    monkeypatch.setattr(run_pages, "STEPS_ON_A_PAGE", 3)
+    assert ["extra" in text_of(each) for each in following(operator, "/compare?a=a&b=a&a_attempt=1")] == [False, True]
+
+
+def test_a_real_clients_prefix_breaks_are_counted_and_quoted(operator, shop, cache):
+    with ModelServer() as server, cache.run("ticket"):
+        client = wrap(openai.OpenAI(base_url=server.openai_url, api_key="x"), cache, volatility="hours-fresh")
+        for day in (4, 5):
+            system = {"role": "system", "content": f"Today is day {day}.\n" + "Be kind to customers. " * 400}
+            client.chat.completions.create(model="gpt-5", messages=[system, {"role": "user", "content": "Hello."}])
+    shop.flush()
+    assert re.search(r"Model requests 2 .* Breaks 1 .* gpt-5", text_of(operator.get("/prefix")))
+    text = text_of(operator.get("/breaks?id=ticket"))
+    assert re.search("Request 2: prefix changed in system .* Before Today is day 4.* After Today is day 5", text)
+    assert '"Reply 2"' in text_of(operator.get("/run?id=ticket"))
