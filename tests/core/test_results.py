@@ -136,3 +136,19 @@ async def test_explain_names_a_changed_version_a_renewal_and_a_bypass(shop, cloc
     clock.advance(60)
     assert "unchanged: stock" in str(shop.ask.explain("A"))
     assert shop.ran() == []
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ([2**70, 1.0, True, -0.0], "[1180591620717411303424, 1.0, true, -0.0]"),
+        ({"a": float("nan"), 1: (b"x",)}, '{"a": "nan", "1": ["eA=="]}'),
+        (["\ud800"], '["\\\\ud800"]'),
+        (["x" * 200_000], f'["{"x" * 200_000}"]'),
+    ],
+    ids=["numbers", "not json", "odd text", "long"],
+)
+def test_the_model_and_the_envelope_are_shown_the_same_exact_json(value, shown):
+    tool = useby.Cache("memory://").tool(volatility="static", name="tool")(lambda: value)
+    for result in (tool.result(), tool.result()):
+        assert result.for_model().partition("\n")[0] == json.dumps(result.envelope()["data"]) == shown

@@ -2,9 +2,10 @@
 
 import sys
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -32,7 +33,7 @@ def _is_pydantic(cls: type) -> bool:
     return hasattr(cls, "__pydantic_fields_set__")
 
 
-def field_names(cls: Any) -> tuple[str, ...] | None:
+def _field_names(cls: Any) -> tuple[str, ...] | None:
     """The fields of a class that useby can rebuild, or None for any other class."""
     if issubclass(cls, Enum):
         return ("__value__",)
@@ -47,6 +48,9 @@ def field_names(cls: Any) -> tuple[str, ...] | None:
 
         return tuple(field.name for field in fields(cls))
     return None
+
+
+field_names: Callable[[Any], tuple[str, ...] | None] = lru_cache(maxsize=512)(_field_names)
 
 
 def take_apart(value: Any, names: tuple[str, ...]) -> tuple[dict[str, Any], Any]:
@@ -70,20 +74,25 @@ def rebuild(cls: Any, fields: dict[str, Any], rest: Any) -> Any:
         return cls(fields["__value__"])
     if issubclass(cls, tuple):
         return tuple.__new__(cls, fields.values())
-    value: Any
     if issubclass(cls, Struct):
-        value, state = cls(**fields), rest or {}
-    elif _is_pydantic(cls):
-        value = object.__new__(cls)
-        state = {"__dict__": fields, "__pydantic_fields_set__": set(rest[0])}
-        if not cls.__pydantic_root_model__:
-            state |= {"__pydantic_extra__": rest[1], "__pydantic_private__": rest[2]}
-    else:
-        value, state = object.__new__(cls), fields | rest if rest else fields
-    assign = setattr if issubclass(cls, Struct) else object.__setattr__
-    for name, item in state.items():
-        assign(value, name, item)
+        value = cls(**fields)
+        for name, item in (rest or {}).items():
+            setattr(value, name, item)
+        return value
+    value = object.__new__(cls)
+    for name, item in attributes_of(cls, fields, rest).items():
+        object.__setattr__(value, name, item)
     return value
+
+
+def attributes_of(cls: Any, fields: dict[str, Any], rest: Any) -> dict[str, Any]:
+    """What to set on a blank instance of a dataclass or a pydantic model."""
+    if not _is_pydantic(cls):
+        return fields | rest if rest else fields
+    attributes = {"__dict__": fields, "__pydantic_fields_set__": set(rest[0])}
+    if not cls.__pydantic_root_model__:
+        attributes |= {"__pydantic_extra__": rest[1], "__pydantic_private__": rest[2]}
+    return attributes
 
 
 def annotations_of(owner: Any, names: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import gc
 import hashlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -259,6 +260,14 @@ def join_items(items: list[bytes]) -> bytes:
 
 def to_json(value: Any) -> Any:
     """A decoded value as plain JSON data, the same in every process."""
+    # Most values are that already, and a round trip in C says so ten times faster than the walk.
+    with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
+        if (same := msgspec.json.decode(msgspec.json.encode(value))) == value:
+            return same
+    return _walk_to_json(value)
+
+
+def _walk_to_json(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -268,11 +277,11 @@ def to_json(value: Any) -> Any:
     if isinstance(value, float):
         return value if value - value == 0 else str(value)
     if isinstance(value, dict):
-        return {str(to_json(key)): to_json(item) for key, item in value.items()}
+        return {str(_walk_to_json(key)): _walk_to_json(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(to_json, value), key=str)
+        return sorted(map(_walk_to_json, value), key=str)
     if isinstance(value, list | tuple | deque):
-        return [to_json(item) for item in value]
+        return [_walk_to_json(item) for item in value]
     try:
         return msgspec.to_builtins(value, enc_hook=str, str_keys=True)
     except (TypeError, ValueError, RecursionError):

@@ -11,13 +11,14 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from useby.core.classes import field_names, rebuild, take_apart
+from useby.core.classes import attributes_of, field_names, rebuild, take_apart
 
 Copier = Callable[[], Any]
 # Put a copy at this place in an earlier copy, which is given by its number. The outermost container's is 0.
 _Step = tuple[int, Any, Copier]
 
 _MOST_UNROLLED = 64
+_blank, _assign = object.__new__, object.__setattr__
 
 ATOMS = frozenset({str, int, float, bool, type(None), bytes, complex, range})
 ATOMS |= {date, datetime, time, timedelta, Decimal, UUID}
@@ -30,7 +31,7 @@ class _NoShortcut(Exception):
 def make_copier(value: Any, decode: Copier) -> Copier:
     """A function that returns copies of `value`, which it now owns. `decode` is the slow way to do so."""
     try:
-        return _plan(value) or repeat(value).__next__
+        return _copier(value)
     except _NoShortcut:
         return decode
 
@@ -52,15 +53,22 @@ def _plan(value: Any) -> Copier | None:
     if (names := field_names(cls)) is None or (isinstance(value, Struct) and hasattr(cls, "__post_init__")):
         raise _NoShortcut
     fields, rest = take_apart(value, names)
-    copy_fields, copy_rest = _plan_container(fields), _plan(rest) or repeat(rest).__next__
-    if rest is None and getattr(value, "__dict__", None) == fields:
-        return partial(_with_attributes, cls, copy_fields)
-    return lambda: rebuild(cls, copy_fields(), copy_rest())
+    if isinstance(value, Struct | tuple):
+        copy_fields, copy_rest = _plan_container(fields), _copier(rest)
+        return lambda: rebuild(cls, copy_fields(), copy_rest())
+    is_only_a_dict = rest is None and getattr(value, "__dict__", None) == fields
+    attributes = {"__dict__": fields} if is_only_a_dict else attributes_of(cls, fields, rest)
+    return partial(_with_attributes, cls, [(name, _copier(item)) for name, item in attributes.items()])
 
 
-def _with_attributes(cls: type, copy_fields: Copier) -> Any:
-    instance: Any = object.__new__(cls)
-    object.__setattr__(instance, "__dict__", copy_fields())
+def _copier(value: Any) -> Copier:
+    return _plan(value) or repeat(value).__next__
+
+
+def _with_attributes(cls: type, attributes: list[tuple[str, Copier]]) -> Any:
+    instance: Any = _blank(cls)
+    for name, copy in attributes:
+        _assign(instance, name, copy())
     return instance
 
 

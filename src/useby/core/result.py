@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from useby.core import freshness
@@ -12,6 +14,8 @@ from useby.core.units import MINUTE, iso, roughly, utc
 
 T_co = TypeVar("T_co", covariant=True)
 Origin = Literal["live", "cached", "renewed", "stale", "semantic", "replay"]
+
+_LONGEST_REMEMBERED = 2**17
 
 
 class Result(Generic[T_co]):
@@ -77,8 +81,10 @@ class Result(Generic[T_co]):
 
     def for_model(self) -> str:
         """The data and its age as text. It is the same for a hit and a miss, so later prompts still match."""
-        data = self._json()
-        return f"{data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)}\n{self.label()}"
+        if 0 < len(value := self.entry.value) <= _LONGEST_REMEMBERED:
+            with suppress(Undecodable):
+                return f"{_text_of_encoded(value)}\n{self.label()}"
+        return f"{_text(self._json())}\n{self.label()}"
 
     def label(self) -> str:
         """The last line of `for_model`."""
@@ -104,6 +110,15 @@ class Result(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"Result({self.data!r}, source={self.source!r}, age={self.age:.1f}, cache_id={self.cache_id!r})"
+
+
+def _text(data: Any) -> str:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+@lru_cache(maxsize=128)
+def _text_of_encoded(value: bytes) -> str:
+    return _text(to_json(ANY.decode(value)))
 
 
 def _stamp(at: float) -> str:
