@@ -83,8 +83,8 @@ class ModelCalls:
             self._options["versions"] = {**self._options.get("versions", {}), **versions}
 
     def _define(self, kind: Kind, name: str, options: Mapping[str, Any]) -> Function:
-        body, question = (_question, "question") if options.get("semantic") else (_request, None)
-        options = {"name": name, "question": question, **options}
+        body, extra = (_question, {"question": "question"}) if options.get("semantic") else (_request, {})
+        options = {"name": name, **extra, **options}
         return define(self._cache.home, {}, kind, body, options, can_be_asked_again=False)
 
     def _function(self, asked: Asked) -> Function:

@@ -95,7 +95,7 @@ _SCHEMA_KEYS = frozenset({"parameters", "input_schema", "inputSchema"})
 
 
 def _from_json(tool: dict[str, Any]) -> Described:
-    schema = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), {})
+    schema: dict[str, Any] = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), {})
     return Described(tool["name"], tool.get("description") or "", schema, tool.get("annotations") or {})
 
 
