@@ -208,7 +208,7 @@ def print_costs(results):
             target, is_met = {
                 ISOLATED: ("20% under the best", ours.total <= 0.8 * rival.total),
                 JOINED: ("70% under caching alone", ours.total <= 0.3 * alone.total),
-            }.get(trace, ("no dearer", ours.total <= alone.total))
+            }.get(trace, ("no dearer in total", ours.total <= alone.total))
             names = [best(baselines, family) for family in ("cap", "last")]
             rows.append(
                 [

@@ -83,7 +83,7 @@ def test_a_failure_in_the_middle_of_a_log_stays():
 
 
 def test_a_listing_keeps_the_function_that_was_sought_and_the_names_of_the_rest():
-    short = shown("read_file", {"path": "a.py"}, source("tax"), "I will read tax_step_20.", "tax_step_20 is wrong.")
+    short = shown("read_file", {"path": "a.py"}, source("tax"), "", "tax_step_20 is wrong.")
     body = "\n".join(line.partition("\t")[2] for line in source("tax").split("\n")[80:83])
     assert body in re.sub(r"\n\[\d+\]", "", short)
     assert all(f"tax_step_{number}" in short for number in range(40))
@@ -207,3 +207,36 @@ def test_more_detail_keeps_more():
 def test_a_bad_detail_is_named(detail):
     with pytest.raises(useby.ContractError, match="detail is a number above zero"):
         Conversation("anthropic", detail=detail)
+
+
+PYTEST_LOG = "\n".join(
+    [
+        *(f"tests/a.py::test_{n} PASSED [ {n // 4}%]" for n in range(400)),
+        'FAILED tests/a.py::test_tax - "é"',
+        "1 failed",
+    ]
+)
+
+
+@pytest.mark.parametrize("key", ["output", "stdout"])
+def test_a_commands_output_is_slimmed_inside_its_json(key):
+    wrapped = json.dumps({"returncode": 1, key: f"\ud800\n{PYTEST_LOG}", "seconds": 2.50})
+    short = shown("shell", {"command": ["bash", "-lc", "pytest"]}, wrapped)
+    assert short.startswith(f'{{"returncode":1,"{key}":')
+    assert 'FAILED tests/a.py::test_tax - "é"\n1 failed' in short
+    assert '"seconds":2.5}' in short
+    assert len(short.encode()) < 500
+    assert json.loads(shown("get_job", {}, json.dumps({key: PYTEST_LOG[:2000]}))) == {key: PYTEST_LOG[:2000]}
+
+
+def test_tests_that_passed_go_unless_they_were_asked_about():
+    short = shown("run_tests", {}, PYTEST_LOG, asked="Does test_123 pass?")
+    assert "tests/a.py::test_123 PASSED" in short
+    assert "test_tax" in short
+    assert len(short) < 600
+
+
+@pytest.mark.parametrize("call", [("read_file", {"path": "orders.CSV"}), ("bash", {"command": "cat orders.csv"})])
+def test_a_file_of_records_or_settings_is_not_cut_like_a_log(call):
+    table = "id,name,total\n" + "\n".join(f"{n},Customer {n},{n * 3}.50" for n in range(100))
+    assert shown(*call, table) == table

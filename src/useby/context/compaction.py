@@ -24,9 +24,12 @@ _SHORTEST_REPEAT = 60
 _LEAST_SAVING = 40
 _MARK = re.compile(rf"\[[^\[\]\n]*{RECOVERY_TOOL} id=\w+\]\Z")
 _PIECE = re.compile(r"(?s).{40,400}?(?:[.!?] |[}\]],|\Z)|.{1,400}(?:[ ,]|\Z)|.{400}")
-_TERMINAL_TOOL = re.compile(r"(?i)bash|shell|terminal|grep|glob|scroll|goto|edit|insert|patch|search_(?:dir|file)")
+_TERMINAL_TOOL = re.compile(
+    r"(?i)bash|shell|terminal|ipython|pytest|run_?tests?\b|grep|glob|scroll|goto|edit|insert|patch|search_(?:dir|file)"
+)
 _WORDS_IN_A_ROW = re.compile(r"\b(?:[^\W\d_]{1,20}+[,.;]? ){6,}|[\u3000-\u9fff\uac00-\ud7af]{12,}")
 _NEWS = re.compile(r"\d|(?i:warn|truncat|too (?:large|long))")
+_DATA_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env")
 _SOURCE_ENDINGS = (".html", ".htm", ".xml", ".json", ".vue", ".svelte", ".jsx", ".tsx", ".md")
 
 
@@ -52,6 +55,9 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
     is_file = has_path or (len(words) > 1 and any(word.endswith(_SOURCE_ENDINGS) for word in words))
     clean = markup.without_terminal_codes(text)
     data, label = (None, "") if is_file and "\n" in clean.strip() else _data_in(clean)
+    is_terminal = has_path or bool(command_of(call)) or _TERMINAL_TOOL.search(call.name) is not None
+    if is_terminal and data is not None and (output := markup.unwrapped(data)) is not None:
+        clean, data = output + label, None
     if data is not None and len(data) <= 2 * budget * DATA_ALLOWANCE:
         table = markup.without_repeated_keys(data) if len(data) > 2 * SHORTEST else data
         if len(table) + SHORTEST < len(data) and len(table) <= budget * DATA_ALLOWANCE:
@@ -63,12 +69,11 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
 
     texts = (clean if data is None else data + label).split("\n")
     numbers: list[int | None] = [None] * len(texts)
-    is_terminal = has_path or bool(command_of(call)) or _TERMINAL_TOOL.search(call.name) is not None
     if is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200])))):
         texts, numbers = markup.without_gutter(texts)
     read = file_read_by(call)
     lines = [piece for line, number in zip(texts, numbers, strict=True) for piece in _pieces(line, number)]
-    is_log = data is None and is_terminal and not _is_prose(clean)
+    is_log = data is None and is_terminal and not _is_prose(clean) and not (read or "").lower().endswith(_DATA_ENDINGS)
     if data is not None:
         budget *= DATA_ALLOWANCE
     else:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))|[^\x08\n]?\x08")
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")')
+_WRAPPED_OUTPUT = re.compile(rf'(?<=[{{,])("(?:\w*output|stdout|stderr)":){_JSON_STRING.pattern}')
 _HTML_START = re.compile(r"(?i)<(?:!doctype html|html|head|body|div|p|table|ul|article|main|section|h1)[\s>]")
 _HTML_END = re.compile(r"</[a-zA-Z]\w*>")
 _GUTTER = re.compile(r" +(\d{1,7})(?:\t|→|: ?|\| ?| |$)|(\d{1,7})(?::|→)")
@@ -35,6 +36,14 @@ def tight_json(text: str) -> str | None:
     pieces = _JSON_STRING.split(text)
     pieces[::2] = ["".join(piece.split()) for piece in pieces[::2]]
     return "".join(pieces)
+
+
+def unwrapped(tight: str) -> str | None:
+    """JSON that is mostly a command's output, with that output as lines of text. None for any other JSON."""
+    if sum(len(found[2]) for found in _WRAPPED_OUTPUT.finditer(tight) if "\\n" in found[2]) < len(tight) / 2:
+        return None
+    text = _WRAPPED_OUTPUT.sub(lambda found: f'{found[1]}"\n{json.loads(found[2])}\n"', tight)
+    return without_terminal_codes(text.encode(errors="replace").decode())  # an escape may be half a character
 
 
 def without_repeated_keys(tight: str) -> str:

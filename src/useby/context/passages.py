@@ -14,6 +14,7 @@ _TROUBLE = re.compile(
     r"Error(?::|$)|Exception(?::|$)|ERROR\b|FAIL(?:ED|URE)?\b|FATAL\b|CRITICAL\b|Traceback\b|panic(?:ked\b|:)"
     r"|error(?:\[\w+\])?:|fatal:|\d (?:failed|errors?)\b|^E  "
 )
+_PASSED = re.compile(r" (?:PASSED|SKIPPED|XFAIL)\b|^(?:PASSED|SKIPPED) | \.\.\. ok$|^\s*(?:--- PASS:|=== RUN |[✓✔] )")
 _DEFINITION = re.compile(
     r"(\s*)(?:(?:export|default|public|private|protected|static|async|pub|abstract|final) )*"
     r"(def|class|function|func|fn|interface|struct|enum|trait|impl|module|type) +(?:\([^)]*\) *)?(\w+)"
@@ -30,6 +31,7 @@ _COMMENT = re.compile(r'\s*(?:#|//|/?\*|""")')
 _NOT_WORTH_LISTING = re.compile(r"-?\d+\.\d.*|.*[0-9a-f]{41}.*|(?:self|this|cls)?\.\w.*|__\w+__")
 _SHORTEST_CUT = 16
 _FEWEST_ALIKE = 4
+_ENDS_SCORE = 0.5  # the most that a line gets for its place alone
 # A long output earns more room, but less and less of it. These are shares of that room.
 _GROWTH = 0.35
 _LINES_SHARE, _NAMES_SHARE = 0.6, 0.4
@@ -68,6 +70,10 @@ def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, 
     room = budget * (size / budget) ** _GROWTH
     names = [names_in(line.text) if len(line.text) > 3 else [] for line in candidates]
     scores = _scores(candidates, names, interest, is_read, is_log)
+    for at, line in enumerate(candidates if is_log and not is_read else ()):
+        # A test that passed matters only if it was asked about, or has just begun to.
+        if scores[at] <= _ENDS_SCORE and line.number is None and _PASSED.search(line.text) and not is_trouble(line):
+            scores[at], names[at] = -1.0, []
 
     for line in candidates:
         line.fate = "cut"
@@ -121,7 +127,7 @@ def _failures(lines: list[Line]) -> list[int]:
 
 
 def _sought_functions(lines: list[Line], interest: Interest) -> list[int]:
-    """The bodies of the functions that the model named as it asked to read: it is likely to edit them."""
+    """The bodies of the functions that the user named: the model is likely to edit them."""
     sought: list[int] = []
     indent: int | None = None
     for at, line in enumerate(lines):
@@ -129,7 +135,7 @@ def _sought_functions(lines: list[Line], interest: Interest) -> list[int]:
         if indent is not None and text and len(line.text) - len(text) <= indent and text[0] not in ")}]":
             indent = None
         if indent is None and (found := _DEFINITION.match(line.text)) and found[2] in _FUNCTIONS:
-            if found[3] in interest.step and found[3] in interest.task:
+            if found[3] in interest.task:
                 indent = len(found[1])
         if indent is not None:
             sought.append(at)
@@ -145,7 +151,7 @@ def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_re
             found.update(asked.intersection(_WORD.findall(line.text.lower())))
     mentions = Counter(name for found in about for name in found)
 
-    scores = [0.5 / (1 + min(at, 2 * (count - 1 - at)) / 10) for at in range(count)]
+    scores = [_ENDS_SCORE / (1 + min(at, 2 * (count - 1 - at)) / 10) for at in range(count)]
     at = 0
     for shape, run in groupby(map(_shape, lines if is_log else ())):
         length = sum(1 for _ in run)
