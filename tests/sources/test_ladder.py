@@ -7,7 +7,8 @@ import useby
 from useby.sources.web import async_web_ladder, ladder_stats, web_ladder
 
 QUESTION = "What is the latest release of Kettle?"  # medium: pages start at a half-life of 20 h, lists of 5.3 d
-TERMS = {"model": "m", "prompt": "p", "allow": "127.0.0.1", "versions": {"agent": 1}}
+PLAIN = {"model": "m", "prompt": "p", "allow": "127.0.0.1", "versions": {"agent": 1}}
+TERMS = PLAIN | {"min_confidence": 0.9}  # the floors alone
 
 
 class Agent:
@@ -88,6 +89,17 @@ def test_only_a_request_resets_a_budget(cache, agent, clock):
     assert 3600 <= oldest < 3 * 3600
     assert result.age == 390 * 60  # the list's
     assert {each["url"] for each in result.envelope()["sources"]} == {None, *agent.urls}
+
+
+def test_by_default_pages_are_checked_before_the_floor_and_the_lifetime_stands(cache, agent, clock):
+    ask = web_ladder(cache, agent.search, agent.answer, volatility="hours-fresh", **PLAIN)
+    ask(QUESTION), agent.work()
+    work = []
+    for wait in ("5m", "35m", "21m"):
+        clock.advance(wait), ask(QUESTION)
+        work.append(agent.work())
+    assert work[:2] == [[], [304, 304]]
+    assert work[2][0] == "model"
 
 
 def test_each_page_earns_its_own_pace(ask, agent, site, clock):

@@ -132,6 +132,7 @@ def test_a_query_that_is_its_own_probe_runs_once_a_read(cache, tmp_path):
         shop.run("INSERT INTO sales VALUES (1, '2024-07-05', 'north', 10, 1, 1)")
         assert [*sources, query.result(Q3).source, query(Q3)] == ["live", "renewed", "live", [(10,)]]
     assert ran.count(Q3) == 4
+    assert cache.stats()["functions"]["query"]["database"] == {"queries": 4}
 
 
 @pytest.mark.parametrize("sql", ["SELECT CURRENT_DATE > '2000-01-01'", "SELECT random() IS NULL", "EXPLAIN SELECT 1"])

@@ -151,11 +151,13 @@ class _Reader:
             place = present_place(self._cache.engine) if is_kept else None
         except StoreUnavailable:
             place = None
+        self._count("queries")
         with self._database.session() as session:
             return place, self._prober.run(session, sql, params, is_kept=is_kept, was=was)
 
     def _probe(self, sql: str, params: Parameters, check: Check, was: str) -> str:
         if check == "slices":
+            self._count("probes")
             with self._database.session() as session:
                 return self._prober.probe(session, sql, params)
         place, outcome = self._run(sql, params, is_kept=True, was=was)
@@ -164,3 +166,7 @@ class _Reader:
             for call in list(self._spare)[:-_MOST_SPARE]:
                 self._spare.pop(call, None)
         return outcome.value
+
+    def _count(self, what: str) -> None:
+        """A renewal alone does not say whether the query ran as its own probe."""
+        self._cache.engine.statistics.tally("tool", self._name).counts[f"database:{what}"] += 1

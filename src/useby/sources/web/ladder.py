@@ -17,7 +17,7 @@ from typing import Any
 
 from useby.cache import Cache
 from useby.core.classes import annotations_of
-from useby.core.contract import one_of, read_options
+from useby.core.contract import CLASSES, one_of, read_options
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.frame import do_not_store
 from useby.core.io import AWAITING, BLOCKING, complete
@@ -33,6 +33,7 @@ Search = Callable[[str], Any]
 Answer = Callable[[str, list[Page]], Any]
 Classify = Callable[[str], str]
 
+_ANSWER_CONFIDENCE, _ANSWER_RISK = 0.90, 0.02
 _MOST_PAGES = 100
 _EVERY_TIER = ("owner", "shared")
 _OF_THE_QUESTION = (*_EVERY_TIER, "question", "fold_case", "versions")
@@ -68,7 +69,6 @@ def _ladder(
     /,
     *,
     name: str = "ask_web",
-    min_confidence: float = 0.90,
     urls_confidence: float = 0.80,
     page_confidence: float = 0.65,
     max_pages: int = 5,
@@ -78,8 +78,8 @@ def _ladder(
     timeout: Duration = TIMEOUT,
     **options: Any,
 ) -> Any:
-    _check(name, search, answer, max_pages, options)
-    options = {"volatility": "static", **options, "question": "question"}
+    _check(name, search, answer, max_pages)
+    options = {"volatility": "static", **read_options("answer", options, name), "question": "question"}
     pages, invoke = Pages(allow, max_bytes, timeout), _awaiting if is_async else _blocking
 
     def only(*names: str) -> dict[str, Any]:
@@ -102,21 +102,30 @@ def _ladder(
     steps = _answer_body(invoke, is_async, answer, tier(page_tool), classify)
     steps.__annotations__["return"] = returns
     own = {option: value for option, value in options.items() if option not in (*_MATCHING, "same_answer")}
-    from_pages = define(cache.answer, steps, f"{name}_answer", min_confidence=min_confidence, **own)
+    from_pages = define(cache.answer, steps, f"{name}_answer", **_with_budgets(own))
     steps = _ask_body(invoke, cache, answer, tier(urls_tool), from_pages, classify)
     steps.__annotations__["return"] = returns
     shared = only(*_OF_THE_QUESTION, *_MATCHING, "same_answer", "volatility", "ttl", "window", "model", "prompt")
     return define(cache.answer, steps, name, **shared, **only("max_stale", "max_wait"))
 
 
-def _check(name: str, search: Search, answer: Answer, max_pages: int, options: dict[str, Any]) -> None:
-    read_options("answer", options, name)
+def _check(name: str, search: Search, answer: Answer, max_pages: int) -> None:
     if not callable(search) or not callable(answer):
         raise ContractError(f"{name} takes two functions: search(question), and answer(question, pages).")
     if inspect.isgeneratorfunction(answer) or inspect.isasyncgenfunction(answer):
         raise ContractError(f"{name}: the answer function must return its answer, not stream it.")
     if type(max_pages) is not int or not 0 < max_pages <= _MOST_PAGES:
         raise ContractError(f"{name}: max_pages must be from 1 to {_MOST_PAGES}, not {max_pages!r}.")
+
+
+def _with_budgets(options: dict[str, Any]) -> dict[str, Any]:
+    """A floor bounds the worst read, and leaves the mean not far below it. `risk` bounds the mean."""
+    lifetime = CLASSES[options["volatility"]].lifetime
+    defaults: dict[str, Any] = {"min_confidence": _ANSWER_CONFIDENCE}
+    if lifetime and not options.keys() & {"min_confidence", "risk"}:
+        # Without a ttl, a risk would stretch the answer's life to the top of its class's range.
+        defaults |= {"risk": _ANSWER_RISK} | ({} if "window" in options else {"ttl": lifetime})
+    return defaults | options
 
 
 def _ask_body(invoke: Invoke, cache: Cache, answer: Answer, lists: Tier, from_pages: Any, classify: Classify) -> Any:
