@@ -148,17 +148,26 @@ def growth(quick):
 
 
 def outside_a_run(quick):
-    """Writing the snapshots is inside the timing, although the caller does not wait for it."""
+    """Processor time of all threads, so that it counts the background work that no caller waits for."""
     calls, rounds = (20, 2) if quick else (500, 9)
 
-    def hits(shop):
-        return per_call(shop.search, [(-1,)] * calls * 10)
+    def spent(shop, skus):
+        started = time.process_time()
+        deque(map(shop.search, skus), maxlen=0)
+        if shop.cache.archive.has_ledger:
+            shop.cache.archive.flush()
+        return (time.process_time() - started) / len(skus)
 
-    def misses(shop):
-        taken = per_call(shop.search, [(sku,) for sku in shop.new_skus(calls)])
-        return taken + (seconds_of(shop.cache.archive.flush) / calls if shop.cache.archive.has_ledger else 0)
+    def first_hits(shop):
+        spent(shop, skus := shop.new_skus(calls))
+        shop.cache.engine.slots.clear()  # as if another process had stored them
+        return spent(shop, skus)
 
-    for what, measure in {"Repeated hit": hits, "Miss, with its snapshot written": misses}.items():
+    for what, measure in {
+        "Repeated hit": lambda shop: spent(shop, [-1] * calls * 10),
+        "First hit": first_hits,
+        "Miss": lambda shop: spent(shop, shop.new_skus(calls)),
+    }.items():
         with ExitStack() as stack:
             shops = {"on": Shop(stack, KB, "hours-fresh"), "off": Shop(stack, KB, "hours-fresh", ledger=None)}
             on, off = interleave({name: partial(measure, shop) for name, shop in shops.items()}, rounds).values()
@@ -208,7 +217,7 @@ def main():
     print(f"{machine()}; vcrpy {vcr.__version__}\n")
     print_ratios(list(beside_vcrpy(quick)), "vcrpy")
     print_table(["Steps", "Replay", "Each step", "Against the first row"], growth(quick))
-    print_table(["Outside a run, 1 KB", "Default ledger", "No ledger", "Ratio"], outside_a_run(quick))
+    print_table(["Outside a run, 1 KB, processor time", "Default ledger", "No ledger", "Ratio"], outside_a_run(quick))
     print_table(["Inside a run, 1 KB", "Each step", "Durable commits for each", "Target"], inside_a_run(quick))
 
 
