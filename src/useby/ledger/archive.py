@@ -116,13 +116,8 @@ class Archive:
             self.is_behind = False
             size, unwritten = self._bytes, self._unwritten
             self._take(self._waiting)
-            while count := min(len(self._hits), _BATCH):  # nearly all were written by whoever made them
-                lacking = self.ledger.lacks([self._hits[index][0].cache_id for index in range(count)])
-                for sighting in [self._hits.popleft() for _ in range(count)]:
-                    if sighting[0].cache_id in lacking:
-                        self._merge(sighting)
-                if count < _BATCH:
-                    break
+            for _ in range(0, len(self._hits), _BATCH):
+                self._take_hits_that_lack_one()
             while unwritten:
                 self._is_used = True
                 batch = [kept for kept, _ in zip(unwritten.values(), range(_BATCH), strict=False)]
@@ -227,6 +222,18 @@ class Archive:
     def _take(self, sightings: deque[Sighting]) -> None:
         for _ in range(len(sightings)):
             self._merge(sightings.popleft())
+
+    def _take_hits_that_lack_one(self) -> None:
+        """Nearly all were written by whoever made them."""
+        hits = [self._hits.popleft() for _ in range(min(len(self._hits), _BATCH))]
+        try:
+            lacking = self.ledger.lacks([sighting[0].cache_id for sighting in hits])
+        except BaseException:
+            self._hits.extendleft(reversed(hits))
+            raise
+        for sighting in hits if lacking else ():
+            if sighting[0].cache_id in lacking:
+                self._merge(sighting)
 
     def _merge(self, sighting: Sighting) -> None:
         entry, arguments, lane, sharing, read_at = sighting
