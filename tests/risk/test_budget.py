@@ -1,5 +1,7 @@
 """`risk=`, through the engine."""
 
+import statistics
+
 import pytest
 from risk.sources import changing, stale_share, tool_over
 
@@ -62,6 +64,18 @@ def test_it_is_close_to_the_best_fixed_ttl_where_keys_are_alike():
     reads = make_reads(history, MINUTE)
     outcome = replay(history, reads, contract_for("hours-fresh", risk=0.1))
     assert outcome.stale < 1.1 * fixed_ttl_with(history, reads, outcome.calls)
+
+
+def test_keys_that_are_alike_get_like_lifetimes_from_few_looks():
+    history = changing(dict.fromkeys(map(str, range(150)), 600 * DAY), 400 * DAY)
+    lifetimes = {}
+
+    def note(key, look):
+        lifetimes[key] = look.served_until - look.since
+
+    replay(history, make_reads(history, DAY), contract_for("static", ttl=400 * DAY, risk=0.03), on_look=note)
+    lower, _, upper = statistics.quantiles(lifetimes.values())
+    assert upper < 1.5 * lower
 
 
 @pytest.mark.parametrize(("options", "ceiling"), [({}, 300), ({"ttl": "2m"}, 120), ({"ttl": "1h"}, 3600)])

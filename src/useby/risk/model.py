@@ -10,15 +10,19 @@ from msgspec import Struct, field
 
 HISTORY = 48  # looks that a key keeps for `useby train`
 
-# These four are in changes.
-_SHAPE = 0.5  # what a key's starting pace is worth
-_EVEN = 4.0  # what a correction starts with, as if they had been predicted
+# These are in changes.
+_SHAPE = 0.5  # what a key's starting pace is worth, unless its function's keys have proved alike
+_HIGHEST_SHAPE = 20.0
+_UNLIKE = 4.0  # what the assumption that keys differ is worth
+_EVEN = 16.0  # what a correction starts with, as if they had been predicted
 _KEY_MEMORY = 12.0
 _POOL_MEMORY = 300.0
 _RECENT = 0.7  # what a look leaves of the recent ones' weight, and a change of the trust in the starting pace
 _SURPRISE = 5.0  # the log-likelihood ratio at which a key's recent looks replace all earlier ones
 _WAITS = 32  # that a key's read rate goes by
+_POOL_WAITS = 2000  # ... and a function's
 _EULER = 0.5772156649  # how far the mean logarithm of an exponential wait falls short
+_WAIT_VARIANCE = math.pi**2 / 6  # of that logarithm
 _LOST = 3  # after so many changed looks in a row, a key may be far faster than it seems
 _RESTLESS = 0.8  # the share of looks that find a change, once a source has turned restless
 _STEPS = 12  # of a correction
@@ -62,8 +66,8 @@ class Pace(Struct, array_like=True, gc=False):
     recent_changes: float = 0.0
     recent_exposure: float = 0.0
 
-    def rate(self, start: float) -> float:
-        shape = _SHAPE * self.trust
+    def rate(self, start: float, shape: float = _SHAPE) -> float:
+        shape *= self.trust
         return (shape + self.changes) / (shape / start + self.exposure)
 
     def add(self, changes: float, exposure: float, rate: float, memory: float, surprise: float) -> None:
@@ -93,21 +97,31 @@ class Habit(Struct, array_like=True):
     spell: int = 0
     history: list[tuple[float, float, bool]] = []  # since, at, changed
 
-    def read_rate(self) -> float | None:
+    def read_rate(self, likeness: "Likeness | None" = None) -> float | None:
         """Reads a second, by every process: the busier a key, the sooner after it expires it is read."""
-        return math.exp(-self.log_wait - _EULER * (1 - 1 / self.waits)) if self.waits else None
+        if not self.waits:
+            return None
+        if likeness is None:
+            return math.exp(-self.log_wait - _EULER * (1 - 1 / self.waits))
+        between = likeness.wait_variance()
+        own = between / (between + _WAIT_VARIANCE / self.waits)
+        return math.exp(-own * self.log_wait - (1 - own) * likeness.log_wait - _EULER + between * (1 - own) / 2)
 
     def spread(self) -> float:
         return 1 / (1 + self.pace.changes)
 
-    def observe(self, look: Look, start: float) -> tuple[Finding, float]:
+    def observe(self, look: Look, start: float, likeness: "Likeness | None" = None) -> tuple[Finding, float]:
         """Learn from a look. Also returns the number of changes that it stands for."""
-        gap, rate = look.at - look.since, self.pace.rate(start)
+        shape = _SHAPE if likeness is None else likeness.shape()
+        gap, rate = look.at - look.since, self.pace.rate(start, shape)
         served = max(look.served_until - look.served_from, 0.0)
         if look.wait is not None:
+            log_wait = math.log(max(look.wait, served / 1e4, 1e-6))
+            if likeness is not None:
+                likeness.add_wait(self, log_wait)
             self.waits = min(self.waits + 1, _WAITS)
-            self.log_wait += (math.log(max(look.wait, served / 1e4, 1e-6)) - self.log_wait) / self.waits
-        reads = self.read_rate() or 1 / gap
+            self.log_wait += (log_wait - self.log_wait) / self.waits
+        reads = self.read_rate(likeness) or 1 / gap
         hits = reads * served
         ages = hits * max(look.served_from + served / 2 - look.as_of, 0.0)
         # A look shows one change where there may have been several.
@@ -119,13 +133,51 @@ class Habit(Struct, array_like=True):
         self.changes += 1
         self.quiet_since = look.at - gap / (1 + changes)
         span = max(look.served_until - look.since, 0.0)
-        likely = self.pace.rate(start) * gap
+        likely = self.pace.rate(start, shape) * gap
         # Where nearly every look shows a change, the looks set no upper limit on the pace.
         highest = likely * (1 + 2 * self.spread() ** 0.5) * (1 + likely**2)
         if self.streak >= _LOST:
             likely, highest = max(likely, 3.0), max(highest, 30.0)
         stale, fewest, most = (reads * span * _stale_share(each, span / gap) for each in (likely, 0.0, highest))
         return Finding(hits, ages, stale, fewest, most, rate), changes
+
+
+class Likeness(Struct, array_like=True, gc=False):
+    """How far a function's keys differ, in pace and in traffic: as far as a key's past foretells its next look.
+
+    Where they are alike, a key's few looks are mostly chance, and lifetimes that followed them would waste calls.
+    """
+
+    pace_products: float = 0.0
+    pace_weight: float = 0.0
+    log_wait: float = 0.0
+    waits: int = 0
+    wait_products: float = 0.0
+    wait_pairs: int = 0
+
+    def shape(self) -> float:
+        variance = (self.pace_products + _UNLIKE / _SHAPE) / (self.pace_weight + _UNLIKE)
+        return 1 / min(max(variance, 1 / _HIGHEST_SHAPE), 1 / _SHAPE)
+
+    def wait_variance(self) -> float:
+        """Between keys, of the mean logarithm of a wait. It starts at 1."""
+        return max((self.wait_products + 20.0) / (self.wait_pairs + 20), 0.02)
+
+    def add_look(self, pace: Pace, start: float, gap: float, changed: bool) -> None:
+        past, chance = start * pace.exposure, -math.expm1(-start * gap)
+        weight = chance * (1 - chance) * past / (1 + past)
+        keep = 1 - weight / _POOL_MEMORY
+        product = (changed - chance) * (pace.changes - past) / (1 + past)
+        self.pace_products, self.pace_weight = self.pace_products * keep + product, self.pace_weight * keep + weight
+
+    def add_wait(self, habit: Habit, log_wait: float) -> None:
+        self.waits = min(self.waits + 1, _POOL_WAITS)
+        self.log_wait += (log_wait - self.log_wait) / self.waits
+        if habit.waits:
+            keep = 1 - (self.wait_pairs == _POOL_WAITS) / _POOL_WAITS
+            product = (log_wait - self.log_wait) * (habit.log_wait - self.log_wait)
+            self.wait_products = self.wait_products * keep + product
+            self.wait_pairs = min(self.wait_pairs + 1, _POOL_WAITS)
 
 
 class Correction(Struct, array_like=True):
@@ -201,13 +253,14 @@ class Pool(Struct, array_like=True):
     by_pace: Correction = field(default_factory=Correction)  # a key that seems unusual may only have been lucky
     by_spell: Correction = field(default_factory=Correction)  # hazards fall or rise with the time since a change
     budget: Budget = field(default_factory=Budget)
+    likeness: Likeness = field(default_factory=Likeness)
     alarm: float = 0.0  # the log-likelihood ratio that the whole source has turned restless
     refiner: str = ""  # which one it uses, if any
 
     def expect(self, habit: Habit, prior: float, now: float, refiner: Refiner | None = None) -> float:
         """The key's present hazard, in changes a second. It is noted in `habit`, for the next look to check."""
         start = prior * self.pace.rate(1.0)
-        habit.plain_rate = rate = habit.pace.rate(start)
+        habit.plain_rate = rate = habit.pace.rate(start, self.likeness.shape())
         never_changed = _STEPS * (habit.changes == 0)
         habit.rank = _step(2 * math.asinh(math.log(rate / start) * 2) + _STEPS / 2) + never_changed
         habit.spell = _step(math.log2(max((now - habit.quiet_since) * rate, 1e-9)) + 8) + never_changed
@@ -219,11 +272,13 @@ class Pool(Struct, array_like=True):
         gap, pace = look.at - look.since, self.pace.rate(1.0)
         chance = -math.expm1(-habit.rate * gap)
         if 0 < chance < _RESTLESS:
-            evidence = _RESTLESS / chance if look.changed else (1 - _RESTLESS) / (1 - chance)
+            # No one look counts for much: steady keys often change a few at a time.
+            evidence = _RESTLESS / max(chance, 0.05) if look.changed else (1 - _RESTLESS) / (1 - chance)
             self.alarm = min(max(self.alarm + math.log(evidence), 0.0), 3 * _SURPRISE)
             if self.alarm > 2 * _SURPRISE:  # no key need find that out for itself
                 habit.streak = max(habit.streak, _LOST - 1)
-        finding, changes = habit.observe(look, prior * pace)
+        self.likeness.add_look(habit.pace, prior * pace, gap, look.changed)
+        finding, changes = habit.observe(look, prior * pace, self.likeness)
         self.pace.add(changes, prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
         habit.history = [*habit.history[1 - HISTORY :], (look.since, look.at, look.changed)]
         if habit.plain_rate:
@@ -232,13 +287,13 @@ class Pool(Struct, array_like=True):
             self.by_spell.add(habit.spell, look.changed, chance / by_spell)
         if risk:
             self.budget.add(look, finding, risk)
-            if habit.rate and (reads := habit.read_rate()):
+            if habit.rate and (reads := habit.read_rate(self.likeness)):
                 self.budget.price(risk, finding.hits + 1, reads / habit.rate)
         return finding
 
     def lifetime(self, habit: Habit, risk: float, usual: float, now: float) -> float:
         """The lifetime at which one more call saves the same number of stale reads for every key."""
-        rate, reads, budget = habit.rate, habit.read_rate(), self.budget
+        rate, reads, budget = habit.rate, habit.read_rate(self.likeness), self.budget
         if reads is None or not budget.worth:
             length = 2 * budget.aim(risk) / rate
         else:
@@ -246,8 +301,8 @@ class Pool(Struct, array_like=True):
         if habit.streak >= _LOST:
             since, at, _ = habit.history[-1]
             length = min(length, (at - since) / 8)
-        # Little is known of spans much longer than the function has been watched.
-        warming = max(usual * min(2.5 * risk, 1 / 16), (now - self.began) * (1 + 10 * risk))
+        # Little is known of spans much longer than the function has been watched. Many looks say more than few.
+        warming = max(usual * min(2.5 * risk, 1 / 16), (now - self.began) * (1 + risk * min(10 + budget.looks / 4, 40)))
         return min(length, _WORST_READ / rate, warming)
 
 
