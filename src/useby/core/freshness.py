@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from useby.core.contract import Contract
 from useby.core.entry import Decay, Entry
-from useby.core.tags import CALL, VALUE
+from useby.core.tags import CALL, RECALL, VALUE
 
 # A clock may be set back by this much before the entries that it dated are distrusted.
 CLOCK_SLACK = 1.0
@@ -54,6 +54,8 @@ def judge(entry: Entry, lapsed: Sequence[str], callees_changed: bool, now: float
 def _describe(entry: Entry, mark: str) -> str:
     if entry.pins and mark in entry.pins:
         return "a value that it read has been replaced or evicted"
+    if mark.startswith(RECALL):
+        return "its source has begun to change far more often than its lifetime assumed"
     if mark.startswith(CALL):
         return "the call was invalidated" if mark in entry.own else "a call that it made was invalidated"
     return f"the tag {mark!r} was invalidated"
