@@ -5,9 +5,11 @@ python benchmarks/risk.py --data FOLDER [--quick] [--whole] [--only budgets,esti
 
 import math
 import statistics
+import tempfile
+from functools import partial
 
 from risk_timelines import CEILING, TIMELINES, run
-from timing import print_table, race, verdict
+from timing import interleave, per_call, print_table, race, verdict
 
 import useby
 from useby.risk.history import make_reads
@@ -92,11 +94,22 @@ def hit(_, is_quick):
                 tool("A-1")
 
         again = race({name: lambda tool=tool: refetch(tool) for name, tool in tools.items()}, calls // 50)
-    rows = [
-        [name, f"{times[name] * 1e6:.2f} µs", f"{times[name] / times['plain'] - 1:+.1%}", f"{again[name] * 1e6:.0f} µs"]
-        for name in times
-    ]
-    print_table(["Contract", "Hit", "Against plain", "Refetch"], rows)
+    with tempfile.TemporaryDirectory() as folder:
+        first = interleave({name: partial(_first_hit, f"{folder}/{name}", each) for name, each in options.items()}, 21)
+
+    def cell(taken, name):
+        return f"{taken[name] * 1e6:.2f} µs ({taken[name] / taken['plain'] - 1:+.0%})"
+
+    rows = [[name, *(cell(taken, name) for taken in (times, first, again))] for name in times]
+    print_table(["Contract", "Repeated hit", "First hit, SQLite", "Refetch"], rows)
+
+
+def _first_hit(folder, options):
+    """The round that warms up fills the store."""
+    with useby.Cache(f"sqlite:///{folder}", clock=FakeClock(1.8e9), contract=None, ledger=None) as cache:
+        tool = cache.tool(name="read", volatility="static", **options)(lambda sku: {"sku": sku, "count": 3})
+        tool("opens the store")
+        return per_call(tool, [(str(number),) for number in range(300)])
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def _ask_useby(history, volatility, risk, questions, stream):
         def read(key: str):
             return history.keys[key].at(clock())
 
-        @cache.answer(volatility="static", ttl=CEILING, model="none", prompt="")
+        @cache.answer(volatility="static", ttl=10 * CEILING, model="none", prompt="")
         def ask(number: int) -> list:
             return [read(key) for key in questions[number]]
 

@@ -8,7 +8,7 @@ from risk.sources import changing, stale_share, tool_over
 import useby
 from useby.core.units import DAY, HOUR, MINUTE
 from useby.risk import notes
-from useby.risk.history import make_reads
+from useby.risk.history import history_of, make_reads
 from useby.risk.simulate import contract_for, fixed_ttl_with, replay
 
 MIXED = {"restless": 20 * MINUTE, "busy": HOUR} | {f"steady{n}": 30 * DAY for n in range(8)}
@@ -57,6 +57,46 @@ def test_the_budget_holds_however_wrong_the_class_is(gap, risk):
 def test_the_budget_holds_when_a_steady_source_turns_restless(risk):
     history = changing(dict.fromkeys("abcdef", lambda at: DAY if at < 6 * HOUR else 2 * MINUTE), 12 * HOUR)
     assert replay(history, make_reads(history, 5), contract_for("minutes-fresh", risk=risk)).stale_share <= risk
+
+
+@pytest.mark.parametrize("risk", [0.02, 0.1])
+def test_the_budget_holds_when_long_lifetimes_are_out_as_the_source_turns(risk):
+    history = changing(
+        dict.fromkeys(map(str, range(40)), lambda at: 100 * DAY if at < 60 * DAY else 2 * DAY), 120 * DAY
+    )
+    outcome = replay(history, make_reads(history, 3 * HOUR), contract_for("days-fresh", ttl=365 * DAY, risk=risk))
+    assert outcome.stale_share <= risk
+    assert outcome.estimate["low"] < outcome.stale_share < outcome.estimate["high"]
+
+
+def test_the_budget_and_the_estimate_hold_where_keys_change_in_batches():
+    history = history_of(
+        (str(key), day * DAY, (day // 30 + key) * 4 // 5) for key in range(60) for day in range(0, 201, 10)
+    )
+    outcome = replay(history, make_reads(history, DAY / 2), contract_for("days-fresh", ttl=365 * DAY, risk=0.05))
+    assert outcome.estimate["low"] < outcome.stale_share < min(outcome.estimate["high"], 0.05)
+
+
+def test_a_few_surprises_end_every_entry_in_every_process(shared_url, clock):
+    truth = [1]
+
+    def define(cache):
+        read = cache.tool(name="read", volatility="hours-fresh", risk=0.02, versions={})(lambda key: truth[0])
+        ask = cache.answer(name="ask", volatility="static", model="m", prompt="p", versions={})(lambda: read("quiet"))
+        return read, ask
+
+    with useby.Cache(shared_url, clock=clock) as first, useby.Cache(shared_url, clock=clock) as second:
+        (read, _), (other_read, ask) = define(first), define(second)
+        for _ in range(20):
+            clock.advance("2h")
+            list(map(read, range(8)))
+        clock.advance("1h")
+        assert [ask(), ask(), ask(), other_read("other"), other_read("other"), other_read("other")] == [1] * 6
+        truth[0] = 2
+        with first.scope(freshness="strict"):
+            list(map(read, range(8)))
+        assert ask() == 2
+        assert "far more often" in other_read.result("other").reason
 
 
 def test_it_is_close_to_the_best_fixed_ttl_where_keys_are_alike():
@@ -172,7 +212,7 @@ async def test_an_async_tool_learns_too(cache, clock):
     async def read() -> int:
         return 1
 
-    for _ in range(60):
+    for _ in range(90):
         result = await read.result()
         clock.now = result.expires_at.timestamp() + 1
     assert lifetime(result) >= 270

@@ -84,6 +84,14 @@ def test_a_reworded_answer_from_the_same_facts_is_no_change(cache, clock):
     assert (figure(cache, "ask")["looks"], figure(cache, "ask")["changes"]) == (3, 0)
 
 
+def test_an_answer_that_is_checked_on_every_read_adds_no_stale_hits(cache, clock):
+    track = cache.tool(name="track", volatility="real-time")(lambda: clock())
+    ask = cache.answer(name="ask", volatility="hours-fresh", model="m", prompt="p")(lambda live: live and track())
+    for _ in range(20):
+        ask(True), ask(False), clock.advance("10m")
+    assert (figure(cache, "ask")["rate"], figure(cache, "ask")["changes"]) == (0, 0)
+
+
 def audited(cache, name="read"):
     cache.engine.policy.auditor.wait()
     return figure(cache, name)["audited"]

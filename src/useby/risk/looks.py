@@ -2,6 +2,7 @@
 
 from useby.core.entry import Entry
 from useby.core.lookup import Lookup
+from useby.core.tags import RECALL
 from useby.risk.model import Look
 
 
@@ -14,7 +15,7 @@ def was_announced(previous: Lookup) -> bool:
     """A change that came with an invalidation made no read stale, and hides any that did."""
     assert previous.entry is not None
     pins = previous.entry.pins or ()
-    return any(mark not in pins for mark in previous.lapsed)
+    return any(mark not in pins and not mark.startswith(RECALL) for mark in previous.lapsed)
 
 
 def has_changed(old: Entry, new: Entry, key: str) -> bool:
@@ -23,7 +24,9 @@ def has_changed(old: Entry, new: Entry, key: str) -> bool:
 
 
 def look_between(old: Entry, new: Entry, key: str, now: float) -> Look | None:
-    """`now` is when the read that replaced `old` began. None if no time has passed."""
+    """`now` is when the read that replaced `old` began. None if it says nothing of any hit."""
+    if old.real_time:
+        return None  # each read of it was checked
     changed = has_changed(old, new, key)
     since, at, until = old.as_of, max(new.made_at, now), min(old.expires_at, now)
     if is_derived(old, key):

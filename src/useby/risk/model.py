@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 HISTORY = 48  # looks that a key keeps for `useby train`
 
@@ -255,6 +256,9 @@ class Pool(Struct, array_like=True):
     budget: Budget = field(default_factory=Budget)
     likeness: Likeness = field(default_factory=Likeness)
     alarm: float = 0.0  # the log-likelihood ratio that the whole source has turned restless
+    calm_at: float = 0.0  # when it was last zero
+    turned_at: float = 0.0  # ... as of the last recall
+    recalled_at: float = 0.0  # when the alarm last ended every entry
     refiner: str = ""  # which one it uses, if any
 
     def expect(self, habit: Habit, prior: float, now: float, refiner: Refiner | None = None) -> float:
@@ -270,13 +274,20 @@ class Pool(Struct, array_like=True):
 
     def observe(self, habit: Habit, look: Look, prior: float, risk: float | None) -> Finding:
         gap, pace = look.at - look.since, self.pace.rate(1.0)
+        if look.since < self.recalled_at < look.served_until:
+            look = replace(look, served_until=self.recalled_at, wait=None)
         chance = -math.expm1(-habit.rate * gap)
         if 0 < chance < _RESTLESS:
             # No one look counts for much: steady keys often change a few at a time.
             evidence = _RESTLESS / max(chance, 0.05) if look.changed else (1 - _RESTLESS) / (1 - chance)
+            was_calm = self.alarm <= 2 * _SURPRISE
             self.alarm = min(max(self.alarm + math.log(evidence), 0.0), 3 * _SURPRISE)
             if self.alarm > 2 * _SURPRISE:  # no key need find that out for itself
                 habit.streak = max(habit.streak, _LOST - 1)
+                if risk and was_calm and look.since > self.recalled_at:
+                    self.turned_at, self.recalled_at = self.calm_at, look.at
+        if not self.alarm:
+            self.calm_at = look.at
         self.likeness.add_look(habit.pace, prior * pace, gap, look.changed)
         finding, changes = habit.observe(look, prior * pace, self.likeness)
         self.pace.add(changes, prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
@@ -289,7 +300,16 @@ class Pool(Struct, array_like=True):
             self.budget.add(look, finding, risk)
             if habit.rate and (reads := habit.read_rate(self.likeness)):
                 self.budget.price(risk, finding.hits + 1, reads / habit.rate)
-        return finding
+        # The budget has gone by the higher figure, since the source may do this again.
+        is_recalled = look.changed and look.since < self.recalled_at
+        return self._dated_by_recall(look, finding, chance) if is_recalled else finding
+
+    def _dated_by_recall(self, look: Look, finding: Finding, chance: float) -> Finding:
+        """Unless it was to be expected anyway, this change came with the others, which were soon noticed."""
+        served, expected = look.served_until - look.served_from, min(chance / _RESTLESS, 1.0)
+        late = finding.hits * min(max(look.served_until - self.turned_at, 0.0) / served, 1.0) if served > 0 else 0.0
+        stale = expected * finding.stale + (1 - expected) * min(late, finding.stale)
+        return replace(finding, stale=stale, fewest=0.0)
 
     def lifetime(self, habit: Habit, risk: float, usual: float, now: float) -> float:
         """The lifetime at which one more call saves the same number of stale reads for every key."""

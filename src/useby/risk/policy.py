@@ -19,6 +19,7 @@ from useby.core.keeper import Keeper
 from useby.core.lifetime import CLASS_RATES, jitter
 from useby.core.lookup import Lookup
 from useby.core.stats import MAX_FUNCTIONS
+from useby.core.tags import RECALL
 from useby.core.units import Duration, seconds
 from useby.risk import notes
 from useby.risk.audit import Auditor
@@ -115,7 +116,7 @@ class LearnedPolicy:
             with suppress(StoreUnavailable):
                 pool_blob = await link.ask(io, store.note, notes.POOLS, contract.name)
             pool = notes.decode(pool_blob, Pool) or Pool(now)
-            note = notes.decode(blob, KeyNote)
+            note, recalled_at = notes.decode(blob, KeyNote), pool.recalled_at
             habit = note.habit if note else Habit(entry.as_of)
             if look is not None and is_leaf:
                 finding = pool.observe(habit, look, prior, contract.risk)
@@ -131,6 +132,7 @@ class LearnedPolicy:
             if contract.risk:
                 entry.own_until = min(entry.own_until, risk_deadline(pool, habit, contract, call.key, entry.made_at))
                 entry.expires_at = min(entry.expires_at, entry.own_until)
+                await _recall_or_mark(io, call, entry, is_due=pool.recalled_at > recalled_at)
         if contract.risk and contract.kind == "answer" and len(self._aims) < MAX_FUNCTIONS:
             self._aims[contract.name] = pool.budget.aim(contract.risk)
         self._fold_floors(call, entry)
@@ -181,6 +183,16 @@ def _look_since(note: KeyNote, entry: Entry) -> Look | None:
         return None  # it was dropped early, perhaps because a change was announced
     changed, wait = note.digest != entry.digest, entry.made_at - note.expires_at
     return Look(note.as_of, entry.made_at, changed, note.as_of, note.expires_at, wait, note.as_of)
+
+
+async def _recall_or_mark(io: IO, call: Call, entry: Entry, *, is_due: bool) -> None:
+    """Lifetimes that were given in quiet times would spend the whole budget once the source has turned restless."""
+    tag = RECALL + digest(call.function.name.encode(errors="replace"))
+    if is_due:  # this entry goes without the tag, or it could not be stored
+        with suppress(StoreUnavailable):
+            await call.engine.link.invalidate(io, [tag])
+    elif tag not in entry.own:
+        entry.own, entry.tags = [*entry.own, tag], [tag, *entry.tags]
 
 
 async def _save_pool(io: IO, call: Call, pool: Pool, read: bytes | None, now: float) -> bool:

@@ -54,16 +54,18 @@ def replay(
     held: dict[str, tuple[Habit, float, float, object]] = {}
     due = [(moments[0], name, 0, digest(name.encode(errors="replace"))) for name, moments in reads.items() if moments]
     heapify(due)
-    calls = stale = 0
-    ages = 0.0
+    keys = {name: key for _, name, _, key in due}
+    fetches: dict[str, list[int]] = {name: [] for name in keys}  # the reads that were calls
     while due:
         now, name, index, key = heappop(due)
-        timeline, moments = history.keys[name], reads[name]
-        value, until, pool = timeline.at(now), deadline(contract, key, now)[0], pool or Pool(now)
+        moments, until, pool = reads[name], deadline(contract, key, now)[0], pool or Pool(now)
+        fetches[name].append(index)
         if contract.risk or is_measured:
+            value, recalled_at = history.keys[name].at(now), pool.recalled_at
             habit, since, ended, old_value = held.get(name) or (Habit(now), now, now, value)
             if now > since:
-                look = Look(since, now, value != old_value, since, ended, now - ended, since)
+                wait = now - ended if now >= ended else None
+                look = Look(since, now, value != old_value, since, min(ended, now), wait, since)
                 finding = (
                     pool.observe(habit, look, prior, contract.risk) if contract.risk else habit.observe(look, prior)[0]
                 )
@@ -74,13 +76,22 @@ def replay(
                 pool.expect(habit, prior, now, refiner)
                 until = min(until, risk_deadline(pool, habit, contract, key, now))
             held[name] = (habit, now, until, value)
-        following = bisect_left(moments, until, index + 1)
-        calls += 1
-        if following > index + 1:
-            stale += _stale_hits(timeline, value, moments, index + 1, following)
-            ages += sum(moments[index + 1 : following]) - now * (following - index - 1) if is_measured else 0.0
-        if following < len(moments):
+            if pool.recalled_at > recalled_at:  # every other key's next read is a call
+                nexts = {
+                    each: bisect_left(reads[each], now, made[-1] + 1 if made else 0) for each, made in fetches.items()
+                }
+                due = [(reads[k][n], k, n, keys[k]) for k, n in nexts.items() if k != name and n < len(reads[k])]
+                heapify(due)
+        if (following := bisect_left(moments, until, index + 1)) < len(moments):
             heappush(due, (moments[following], name, following, key))
+    calls, stale, ages = sum(map(len, fetches.values())), 0, 0.0
+    for name, made in fetches.items():
+        timeline, moments = history.keys[name], reads[name]
+        for index, following in pairwise([*made, len(moments)]):
+            if following > index + 1:
+                stale += _stale_hits(timeline, timeline.at(moments[index]), moments, index + 1, following)
+                if is_measured:
+                    ages += sum(moments[index + 1 : following]) - moments[index] * (following - index - 1)
     total = sum(map(len, reads.values()))
     hits = total - calls
     row = {"hits": hits, "misses": calls, "renewals": 0, "stale": 0, "mean_age_at_hit": ages / (hits or 1)}
