@@ -81,10 +81,9 @@ def _is_still_stored(slot: Slot, store: Store) -> bool:
 
 
 def _first_hit(call: Call) -> Any:
-    """It leaves no slot: many entries are read only once by each process."""
+    """It leaves no slot: many entries are read only once by each process. Nor does it tell the ledger: its caller
+    gets no cache_id, and whoever fetched the value has taken its snapshot."""
     engine, function, lane = call.engine, call.function, call.lane
-    if engine.witness.is_behind:
-        return call
     if not (engine.link.is_up and engine.keeper.is_running and engine.walls.get(function.label) == lane.wall_kinds):
         return call
     try:
@@ -106,7 +105,6 @@ def _first_hit(call: Call) -> Any:
     except Undecodable:
         return call
     count_hit(call, entry, now)
-    engine.witness.saw(call, entry, now, True)
     if (seen := call.context.seen) is not None and (reading := call.reading(entry)) is not None:
         seen.add(call.key, reading)
     return data

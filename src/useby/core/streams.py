@@ -46,7 +46,8 @@ class Stream:
         work = await begin(io, call)
         if isinstance(work, Result):
             self._result = work
-            return iter(work.data)  # a replay may raise after its last item
+            items: Iterable[Any] = work.data
+            return iter(items)  # a replay may raise after its last item
         self._work: Work = work
         self._context = work.context
         return None
