@@ -1,5 +1,6 @@
 """`risk=`, through the engine."""
 
+import itertools
 import statistics
 
 import pytest
@@ -42,6 +43,20 @@ def test_the_budget_holds_and_beats_a_fixed_ttl_where_keys_differ(memory, clock)
     # The simulator runs the same model, and differs only in its jitter.
     simulated = replay(history, reads, contract_for("hours-fresh", risk=0.02))
     assert simulated.calls == pytest.approx(calls.total(), rel=0.2)
+
+
+def test_two_processes_keep_one_budget(shared_url, clock):
+    history = changing({"restless": 2 * HOUR, "steady": 30 * DAY}, 4 * DAY, clock())
+    reads = make_reads(history, 5 * MINUTE)
+    with useby.Cache(shared_url, clock=clock) as first, useby.Cache(shared_url, clock=clock) as second:
+        tools = [tool_over(history, cache, clock, volatility="hours-fresh", risk=0.05) for cache in (first, second)]
+        turns = itertools.cycle(read for read, _ in tools)
+        share = stale_share(history, reads, clock, lambda key: next(turns)(key))
+        second.stats()
+        figure = first.stats()["functions"]["read"]["staleness"]
+    calls = tools[0][1] + tools[1][1]
+    assert figure["low"] < share < min(figure["high"], 0.05)
+    assert calls["steady"] * 4 < calls["restless"] < len(reads["restless"]) / 2
 
 
 @pytest.mark.parametrize("risk", [0.01, 0.05, 0.1])

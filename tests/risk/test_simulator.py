@@ -54,6 +54,7 @@ def office_hours(days=60, start=0.0):
         "Prices, March\n\n" + CSV.replace(",", ";").replace("observed_at", "Observed At") + ";;\n",
         CSV.replace(",", "\t").replace("T00:00:00Z", " 00:00"),
         "\n" + "\n".join(reversed(JSONL.splitlines())),
+        f"[\n{','.join(JSONL.splitlines())}]",
     ],
 )
 def test_a_history_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -128,7 +129,9 @@ def test_the_refiner_is_used_only_where_it_is_better():
     assert refined.stale_share <= 0.05 and refined.stale * refined.calls < 0.8 * plain.stale * plain.calls
 
 
-def test_train_installs_a_refiner_that_a_live_process_takes_up(clock):
+def test_train_installs_a_refiner_that_a_live_process_takes_up(shared_url, clock, monkeypatch):
+    monkeypatch.setenv("USEBY_URL", shared_url)
+
     def doubts():
         """Of an hour-old value, at night and in the morning."""
         found = []
@@ -154,7 +157,8 @@ def test_train_installs_a_refiner_that_a_live_process_takes_up(clock):
         assert morning < 2 * night
 
 
-def test_train_and_suggest_read_the_store(clock):
+def test_train_and_suggest_read_the_store(shared_url, clock, monkeypatch):
+    monkeypatch.setenv("USEBY_URL", shared_url)
     with useby.Cache(clock=clock, ledger=None) as cache:
         learned = cache.tool(name="learned", volatility="minutes-fresh", risk=0.05)(lambda key: 1)
         fixed = cache.tool(name="fixed", volatility="minutes-fresh")(lambda: 1)

@@ -19,6 +19,7 @@ from useby.evals.stage import Stage
 from useby.testing.clock import FakeClock
 
 Agent = Callable[[Any], object]
+Progress = Callable[[list[Scenario]], Iterable[Scenario]]  # such as tqdm
 Resolve = Callable[[object], Awaitable[object]]
 
 
@@ -28,6 +29,7 @@ def evaluate(
     scenarios: Iterable[Scenario],
     *,
     graders: Mapping[str, Grader | None] | None = None,
+    progress: Progress = iter,
 ) -> Report:
     """Call `agent(scenario.input)`, sync or async, in each case. `graders` replace, add to or remove the defaults."""
     runner = asyncio.Runner()  # one loop for every case, since a model's client may be tied to it
@@ -41,7 +43,7 @@ def evaluate(
         return runner.run(_awaited(value), context=copy_context())
 
     try:
-        return complete(_evaluate(cache, agent, scenarios, graders, resolve))
+        return complete(_evaluate(cache, agent, scenarios, graders, resolve, progress))
     finally:
         runner.close()
 
@@ -54,7 +56,7 @@ async def aevaluate(
     graders: Mapping[str, Grader | None] | None = None,
 ) -> Report:
     """`evaluate`, on the running loop."""
-    return await _evaluate(cache, agent, scenarios, graders, _awaited)
+    return await _evaluate(cache, agent, scenarios, graders, _awaited, iter)
 
 
 class _LoopRunning(ContractError):
@@ -78,12 +80,13 @@ async def _evaluate(
     scenarios: Iterable[Scenario],
     graders: Mapping[str, Grader | None] | None,
     resolve: Resolve,
+    progress: Progress,
 ) -> Report:
     caches, listed = [cache] if isinstance(cache, Cache) else list(cache), list(scenarios)
     _check(caches, listed)
     in_use = {name: grader for name, grader in {**GRADERS, **(graders or {})}.items() if grader is not None}
     cases = []
-    for scenario in listed:
+    for scenario in progress(listed):
         for group, age in scenario.cases():
             trial = await _trial(caches, agent, scenario, group, age, resolve)
             grades = {name: await resolve(grader(trial)) for name, grader in in_use.items()}

@@ -6,6 +6,7 @@ import io
 import math
 import os
 import random
+import re
 import statistics
 from bisect import bisect_right
 from collections import defaultdict
@@ -94,7 +95,7 @@ def make_reads(history: History, every: float | None = None, traffic: Traffic = 
 
 
 def load_history(path: str | os.PathLike[str]) -> History:
-    """Read JSON Lines or CSV, gzipped if its name ends in .gz."""
+    """Read JSON Lines, a JSON array or CSV, gzipped if its name ends in .gz."""
     try:
         with (gzip.open if str(path).lower().endswith(".gz") else open)(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -107,8 +108,17 @@ def load_history(path: str | os.PathLike[str]) -> History:
         raise ContractError(
             f"Cannot read {os.path.abspath(path)}: {getattr(error, 'strerror', None) or error}."
         ) from None
+    if re.match(r"\s*\[\s*\{", text):
+        return history_of(_observation(row, f"{path}, item {number}") for number, row in _array_rows(text, path))
     rows = _json_rows(text, path) if text.lstrip().startswith("{") else _csv_rows(text, path)
     return history_of(_observation(row, f"{path}, line {number}") for number, row in rows)
+
+
+def _array_rows(text: str, path: object) -> Iterator[tuple[int, dict[str, Any]]]:
+    try:
+        return enumerate(msgspec.json.decode(text, type=list[dict[str, Any]]), 1)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ContractError(f"{path} is not a JSON array of objects: {error}.") from None
 
 
 def _json_rows(text: str, path: object) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -120,21 +120,17 @@ def fitting_class(history: History) -> Volatility:
     return min(names, key=lambda name: abs(math.log(CLASSES[name].lifetime / wanted)))
 
 
-def simulate(
-    history: History,
-    reads: Reads,
-    *,
-    volatility: Volatility,
-    risks: Sequence[float] = BUDGETS,
-    ttl: float | None = None,
-) -> list[Outcome]:
+def contracts_to_compare(
+    history: History, volatility: Volatility, risks: Sequence[float], ttl: float | None
+) -> list[Contract]:
     """Fixed TTLs, the classes, and each of `risks` under the ceiling `ttl`."""
-    learned = [replay(history, reads, contract_for(volatility, ttl=ttl, risk=risk)) for risk in risks]
     gap = history.usual_gap()
     lengths = [length for length in _LADDER if gap / 300 <= length <= min(gap * 10, history.end - history.start)]
-    fixed = [contract_for(volatility, ttl=length) for length in lengths]
-    fixed += [contract_for(name) for name in CLASSES if CLASSES[name].lifetime]
-    return [replay(history, reads, contract, is_measured=False) for contract in fixed] + learned
+    return [
+        *(contract_for(volatility, ttl=length) for length in lengths),
+        *(contract_for(name) for name in CLASSES if CLASSES[name].lifetime),
+        *(contract_for(volatility, ttl=ttl, risk=risk) for risk in risks),
+    ]
 
 
 def fixed_ttl_with(history: History, reads: Reads, calls: int) -> float:

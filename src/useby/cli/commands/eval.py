@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ import typer
 
 from useby.cli.options import AsJson, print_json
 from useby.cli.review.application import load
-from useby.cli.saving import write_file
+from useby.cli.saving import with_progress, write_file
 from useby.core.errors import ContractError
 from useby.evals import Scenario, evaluate, scenarios_from_run
 
@@ -50,7 +51,8 @@ def command(
         cache = application.caches[0]
         scenarios += scenarios_from_run(cache, run, refresh_after=refresh_after, input=question, reply=reply)
     with redirect_stdout(sys.stderr):  # what the agent prints is no part of the report
-        report = evaluate(application.caches, names[agent], scenarios, graders=names.get("graders"))
+        progress = partial(with_progress, doing="Running scenarios")
+        report = evaluate(application.caches, names[agent], scenarios, graders=names.get("graders"), progress=progress)
     # With no threshold, only errors fall short.
     shortfalls = list(dict.fromkeys(found for each in thresholds or [0.0] for found in report.shortfalls(each)))
     if html is not None:

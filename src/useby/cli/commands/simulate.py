@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from useby.cli.options import AsJson, Url, existing_cache, print_json
-from useby.cli.saving import write_file
+from useby.cli.saving import with_progress, write_file
 from useby.cli.tables import counted, print_table
 from useby.core.contract import CLASSES, one_of, read_options
 from useby.core.errors import ContractError, did_you_mean
@@ -17,7 +17,15 @@ from useby.ledger.chain import all_steps
 from useby.risk import plot
 from useby.risk.history import History, Traffic, load_history, make_reads
 from useby.risk.recorded import histories_of
-from useby.risk.simulate import BUDGETS, Outcome, contract_for, fitting_class, fixed_ttl_with, simulate
+from useby.risk.simulate import (
+    BUDGETS,
+    Outcome,
+    contract_for,
+    contracts_to_compare,
+    fitting_class,
+    fixed_ttl_with,
+    replay,
+)
 
 HistoryFile = Annotated[
     Path | None, typer.Argument(help="JSON Lines or CSV of key, observed_at, content_hash. Default: recorded runs.")
@@ -54,9 +62,12 @@ def command(
         raise ContractError("No read falls within the history. Give a shorter --read-every.")
     cached = [each for each in CLASSES if CLASSES[each].lifetime]
     start = one_of(volatility, cached, "The volatility") if volatility else fitting_class(loaded)
-    outcomes = simulate(loaded, reads, volatility=start, risks=budgets, ttl=ceiling)
+    outcomes, rivals = [], {}
+    for contract in with_progress(contracts_to_compare(loaded, start, budgets, ceiling), "Replaying"):
+        outcomes.append(outcome := replay(loaded, reads, contract, is_measured=bool(contract.risk)))
+        if contract.risk:
+            rivals[outcome.policy] = fixed_ttl_with(loaded, reads, outcome.calls)
     longest = contract_for(start, ttl=ceiling, risk=budgets[0]).lifetime
-    rivals = {each.policy: fixed_ttl_with(loaded, reads, each.calls) for each in outcomes if each.family == "risk"}
     if svg is not None:
         write_file(svg, plot.as_svg(outcomes))
     if as_json:

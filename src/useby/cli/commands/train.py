@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from useby.cli.options import AsJson, Url, existing_cache, print_json
+from useby.cli.saving import with_progress
 from useby.cli.tables import print_table
 from useby.core.errors import ContractError
 from useby.core.io import BLOCKING, complete
@@ -42,7 +43,7 @@ def command(
                 f"The store holds no looks{f' of {name}' if name else ''}. Only functions with risk or min_confidence "
                 "keep them, and a tenant's are read only with --tenant."
             )
-        trained = {each: train(sightings) for each, sightings in sorted(found.items())}
+        trained = {each: train(found[each]) for each in with_progress(sorted(found), "Training")}
         for each, training in trained.items():
             if training.plain_loss is not None:
                 complete(engine.link.insist(BLOCKING, install, engine.store, each, training.network, engine.clock()))
