@@ -143,3 +143,8 @@ def test_what_is_returned_shares_nothing_and_may_be_prepared_again(format):
 def test_bad_input_is_named(make, message):
     with pytest.raises(useby.ContractError, match=message):
         make()
+
+
+def test_instructions_count_towards_the_length_that_is_worth_a_breakpoint():
+    assert marks(stabilise("openai-responses", request("openai-responses", [("user", "Hello.")])))
+    assert not marks(stabilise("openai-responses", request("openai-responses", [("user", "Hello.")], "Be brief.")))

@@ -50,7 +50,7 @@ def place(format: Format, request: Json, messages: list[Json], marks_in_messages
     spots = [end] if marks_in_messages else [end, first - 1, _last_end(format, messages), _opening(messages)]
     if edited is not None and not marks_in_messages:
         spots[2] = edited - 1
-    earliest = _earliest_worth_marking(head, messages)
+    earliest = _earliest_worth_marking([*head, {"text": request.get("instructions") or ""}], messages)
     for spot in spots:
         if room <= 0:
             return
