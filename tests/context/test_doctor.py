@@ -117,3 +117,21 @@ def test_documents_that_swap_places_are_a_break_and_a_new_question_is_not():
     assert [(found.request, found.section, found.detail) for found in doctor.breaks] == [
         (3, "messages[1]", "reordering")
     ]
+
+
+def test_a_prompt_too_short_to_cache_loses_nothing(caplog):
+    doctor = PrefixDoctor()
+    for tools in ("a", "ab"):
+        found = doctor.observe("openai-chat", request("openai-chat", turns(1), POLICY[:1_000], tools))
+    assert (found.detail, found.tokens_lost, caplog.messages) == ("insertion", 0, [])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_conversations_that_begin_alike_are_not_a_break_but_an_edit_is(format):
+    doctor = PrefixDoctor()
+    for name in ("Ada", "Bob"):
+        for count in (1, 2, 3):
+            doctor.observe(format, request(format, (turns(2)[:2] + turns(3, name)[2:])[: 2 * count - 1]))
+    assert not doctor.breaks
+    edited = [*turns(2)[:2], ("user", "Other words."), *turns(3, "Bob")[3:]]
+    assert doctor.observe(format, request(format, edited)).cause == "prefix changed"

@@ -121,6 +121,8 @@ class PrefixDoctor:
         per_char = earlier.tokens / max(1, old.chars)
         could = sum(section.chars for section in before) * per_char
         changed = next((at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a.text != b.text), None)
+        if changed is not None and changed > len(old.head) and _is_branch(before[changed:], after[changed:]):
+            return None
         idle, lifetime = now.at - earlier.at, max(pricing.lifetime, old.lifetime)
         lost = could - (usage.cached if usage else 0)
         fields: dict[str, Any]
@@ -128,6 +130,8 @@ class PrefixDoctor:
             fields = {"cause": "prefix changed", **_describe(before, after, changed)}
             intact = sum(section.chars for section in before[:changed]) * per_char
             lost = max(0, min(could, now.tokens) - (usage.cached if usage else intact))
+            if could < pricing.minimum_tokens and not (usage and usage.cached):
+                lost = 0
         elif could < pricing.minimum_tokens or (usage and usage.cached >= could * _EXPECTED_SHARE):
             return None
         elif idle > lifetime:
@@ -170,6 +174,12 @@ def _heads_are_alike(old: Prompt, new: Prompt) -> bool:
         return True
     a, b = old.head[-1].text, new.head[-1].text
     return _agreement(a, b) + _agreement(a[::-1], b[::-1]) >= 0.8 * max(len(a), len(b))
+
+
+def _is_branch(old: list[Section], new: list[Section]) -> bool:
+    """Two conversations that began alike and have parted. An edited one goes further, or keeps something later."""
+    texts = {section.text for section in old}
+    return len(new) <= len(old) and not any(section.text in texts for section in new)
 
 
 def _describe(before: list[Section], after: list[Section], at: int) -> dict[str, str]:

@@ -57,7 +57,8 @@ def _watch(doctor: PrefixDoctor, exchange: Exchange) -> None:
         saved = usage.cache_read * (1 - pricing.read) - usage.cache_write * (pricing.write - 1)
         counts["provider_usd_saved"] += saved * price
     reported: dict[str, Any] = {"prompt_tokens": usage.input, "cached_tokens": usage.cache_read}
-    if found := doctor.observe(cast(FormatName, exchange.format), exchange.request, reported, at=engine.clock()):
+    found = doctor.observe(cast(FormatName, exchange.format), exchange.request, reported, at=engine.clock())
+    if found and found.tokens_lost:
         counts[f"prefix_breaks:{found.cause}"] += 1
         counts[f"prefix_tokens_lost:{found.cause}"] += found.tokens_lost
 
