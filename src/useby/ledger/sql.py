@@ -135,6 +135,10 @@ class SQLLedger(Ledger):
     def snapshot(self, cache_id: str) -> KeptSnapshot | None:
         return next(iter(self._select(_kept, f"{_SNAPSHOTS}t.cache_id = ?", cache_id)), None)
 
+    def snapshots_by_id(self, cache_ids: Sequence[str]) -> list[KeptSnapshot]:
+        sql = f"{_SNAPSHOTS}t.cache_id IN ({','.join('?' * len(cache_ids))})"
+        return self._select(_kept, sql, *cache_ids) if cache_ids else []
+
     def snapshots(self, after: str = "", limit: int = 1000) -> list[KeptSnapshot]:
         return self._select(_kept, f"{_SNAPSHOTS}t.cache_id > ? ORDER BY t.cache_id LIMIT ?", after, limit)
 
