@@ -21,6 +21,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import httpx2
+from msgspec.structs import replace
 from timing import duration, interleave, machine, per_call, print_table, verdict
 
 import useby
@@ -76,18 +77,24 @@ def snapshot_fields(rows, number, now):
 
 def add_snapshots(ledger, total, now):
     """Enough of each size that no first request need repeat, and small ones for the rest."""
-    amounts = {rows: requests * (ROUNDS + 2) for rows, requests in SIZES.values()}
-    amounts[1] = max(amounts[1], total - sum(amounts.values()) + amounts[1])
-    for rows, amount in amounts.items():
-        numbers = iter(sorted(range(amount), key=partial(id_of, rows)))  # an index fills fastest in order
-        while batch := list(islice(numbers, 20_000 // rows)):
-            ledger.put_snapshots([KeptSnapshot(Snapshot(**snapshot_fields(rows, n, now)), now, now) for n in batch])
+    for rows, requests in SIZES.values():
+        numbers = range(requests * (ROUNDS + 2))
+        ledger.put_snapshots([KeptSnapshot(Snapshot(**snapshot_fields(rows, n, now)), now, now) for n in numbers])
+        total -= len(numbers)
+    # Their ids are spread evenly among the others, and come in order, which fills an index fastest.
+    small, gap = Snapshot(**snapshot_fields(1, 0, now)), 2**128 // max(total, 1)
+    ids = (f"rows1_{number * gap:032x}" for number in range(total))
+    while batch := list(islice(ids, 20_000)):
+        ledger.put_snapshots([KeptSnapshot(replace(small, cache_id=id), now, now) for id in batch])
 
 
 def add_runs(ledger, total, now):
-    """Ten steps each, and every run saw one popular snapshot. Two have 2,000 steps, and one has 20,000."""
-    numbers, steps = count(1), []
-    lengths = {f"run-{number}": 10 for number in range(total - 3)} | {"long-a": 2_000, "long-b": 2_000, "huge": 20_000}
+    """Ten steps each, and every run saw one popular snapshot. Two have 1,000 steps, and one has 20,000.
+
+    Returns the number of snapshots that they add.
+    """
+    numbers, steps = count(10**7), []
+    lengths = {f"run-{number}": 10 for number in range(total - 3)} | {"long-a": 1_000, "long-b": 1_000, "huge": 20_000}
     for index, (id, length) in enumerate(lengths.items()):
         key, at = (f"tenant-{index % 20}", id), now - DAY + index
         ledger.open_run(key, at)
@@ -101,6 +108,7 @@ def add_runs(ledger, total, now):
             ledger.append(steps)
             steps = []
     ledger.append(steps)
+    return next(numbers) - 10**7
 
 
 def add_counts(store, functions, now):
@@ -190,8 +198,8 @@ def page_rows(server, cache, runs):
         "A run of 10 steps": "/run?id=run-7",
         "A run of 20,000 steps, near its end": "/run?id=huge&after=19000",
         "Two runs of 10 steps": "/compare?a=run-7&b=run-8",
-        "Two runs of 2,000 steps, the limit": "/compare?a=long-a&b=long-b",
-        "A run's prefix breaks, 2,000 steps": "/breaks?id=long-a",
+        "Two runs of 1,000 steps, the limit": "/compare?a=long-a&b=long-b",
+        "A run's prefix breaks, 1,000 steps": "/breaks?id=long-a",
         "Search, a value that every run saw": f"/snapshot?id={popular}",
         "Search, 100 KB": f"/snapshot?id={id_of(1_000, 3)}",
         "Evidence": cache.snapshot(id_of(20, 3)).envelope()["evidence_url"],
@@ -236,8 +244,7 @@ def main():
         url = f"sqlite:///{folder}/store"
         cache = stack.enter_context(useby.Cache(url, ledger=f"{url}?max_bytes=100GB", contract=None))
         print("Filling the ledger.", file=sys.stderr)
-        add_snapshots(cache.archive.ledger, options.snapshots, now)
-        add_runs(cache.archive.ledger, options.runs, now)
+        add_snapshots(cache.archive.ledger, options.snapshots - add_runs(cache.archive.ledger, options.runs, now), now)
         add_counts(cache.home.store, options.functions, now)
         serve = ["-m", "useby", "serve", "--port", "0", "--url", url, "--ledger"]
         ours = stack.enter_context(started(*serve, url))

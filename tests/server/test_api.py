@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
 from hashlib import sha256
 from urllib.parse import quote
 
+import apsw
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from server.serving import TOKEN, Shop, address_of, client_of, serving
@@ -42,6 +44,8 @@ def test_replay_gives_the_envelopes_data_and_the_exact_bytes(deployed, clock):
     shop, client = deployed
     values = [
         None,
+        [1.0, -0.0, 1e300, 2**64 - 1, {1: "a", None: 2}],
+        {"a": [1.0, 2**64 - 1, True]},
         "é\0\ud800",
         2**70,
         float("nan"),
@@ -191,6 +195,21 @@ def test_a_store_that_is_down_is_reported_and_not_acknowledged(own_redis):
         assert client.post("/api/invalidate", json={"tags": ["a"]}).status_code == 503
         assert client.post("/api/bump").status_code == 503
         assert {client.get(url).status_code for url in ("/", "/contract", "/metrics", "/api/stats")} == {503}
+
+
+def test_a_damaged_snapshot_fails_alone_and_a_damaged_ledger_is_unhealthy(shop, cache, operator, stranger):
+    ids = [shop.echo.result(number).cache_id for number in range(16)]
+    link = shop.echo.result(0).envelope()["evidence_url"]
+    shop.flush()
+    path = cache.archive.ledger.where
+    with closing(apsw.Connection(path)) as database:
+        database.execute("UPDATE snapshots SET body = x'00' WHERE cache_id = ?", ids[:1])
+        with ThreadPoolExecutor(16) as pool:
+            statuses = [each.status_code for each in pool.map(operator.get, [f"/api/replay/{id}" for id in ids])]
+        assert statuses == [503] + [200] * 15
+        assert (refusal := stranger.get(link)).status_code == 503 and path not in refusal.text
+        database.execute("DROP TABLE snapshots")
+    assert stranger.get("/health").json() == {"store": True, "ledger": False, "error": "The ledger is unavailable."}
 
 
 def test_schemathesis_finds_no_fault(shop, cache, operator, tmp_path):

@@ -111,7 +111,7 @@ def check_health(ask: Ask[None]) -> Response:
         health.store = True
     if site.has_ledger:
         with suppress(StoreUnavailable):
-            site.ledger.lacks([])
+            site.ledger.lacks([""])
             health.ledger = True
     if health.store and health.ledger is not False:
         return as_json(health)

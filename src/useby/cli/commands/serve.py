@@ -30,7 +30,7 @@ def command(
     if setting is not BESIDE_THE_STORE and (named := ledger_for(setting, store)) is not None:
         # A mistyped path must not become a new, empty ledger. A mistyped database fails by itself.
         with existing_ledger(url, ledger, may_create=named.where.startswith("postgres")) as opened:
-            opened.lacks([])
+            opened.snapshot("")
     application = load(app) if app else Application([Cache("memory://", ledger=None)], [])
     with Cache(store, ledger=setting, contract=None) as cache:
         serve(cache, host, port, contract_report(application))
