@@ -89,12 +89,12 @@ def add_snapshots(ledger, total, now):
 
 
 def add_runs(ledger, total, now):
-    """Ten steps each, and every run saw one popular snapshot. Two have 1,000 steps, and one has 20,000.
+    """Ten steps each, and every run saw one popular snapshot. Two have 2,000 steps, and one has 20,000.
 
     Returns the number of snapshots that they add.
     """
     numbers, steps = count(10**7), []
-    lengths = {f"run-{number}": 10 for number in range(total - 3)} | {"long-a": 1_000, "long-b": 1_000, "huge": 20_000}
+    lengths = {f"run-{number}": 10 for number in range(total - 3)} | {"long-a": 2_000, "long-b": 2_000, "huge": 20_000}
     for index, (id, length) in enumerate(lengths.items()):
         key, at = (f"tenant-{index % 20}", id), now - DAY + index
         ledger.open_run(key, at)
@@ -198,8 +198,8 @@ def page_rows(server, cache, runs):
         "A run of 10 steps": "/run?id=run-7",
         "A run of 20,000 steps, near its end": "/run?id=huge&after=19000",
         "Two runs of 10 steps": "/compare?a=run-7&b=run-8",
-        "Two runs of 1,000 steps, the limit": "/compare?a=long-a&b=long-b",
-        "A run's prefix breaks, 1,000 steps": "/breaks?id=long-a",
+        "Two runs of 2,000 steps, the limit": "/compare?a=long-a&b=long-b",
+        "A run's prefix breaks, 2,000 steps": "/breaks?id=long-a",
         "Search, a value that every run saw": f"/snapshot?id={popular}",
         "Search, 100 KB": f"/snapshot?id={id_of(1_000, 3)}",
         "Evidence": cache.snapshot(id_of(20, 3)).envelope()["evidence_url"],

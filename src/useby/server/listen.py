@@ -1,5 +1,6 @@
 """Runs the application on a port."""
 
+import gc
 import ipaddress
 import logging
 import secrets
@@ -14,6 +15,7 @@ from useby.cache import Cache
 from useby.core.errors import ContractError
 from useby.ledger.signing import signing_keys
 from useby.server.app import make_app
+from useby.server.render import compile_templates
 from useby.server.site import ContractReport
 from useby.server.tokens import configured_token
 
@@ -40,6 +42,8 @@ def serve(
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         logging.getLogger("useby.server").setLevel(logging.INFO)
         with suppress(KeyboardInterrupt):
+            compile_templates()
+            gc.freeze()  # or a page now and then waits while every module is searched for garbage
             uvicorn.Server(configuration(app)).run([listener])
 
 

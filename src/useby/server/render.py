@@ -69,6 +69,11 @@ _templates.filters.update(
 )
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates(["html"]):
+        _templates.get_template(name)
+
+
 def page(template: str, viewer: Viewer | None, status: int = 200, /, **values: Any) -> HTMLResponse:
     """With no viewer, the page leads nowhere else."""
     return HTMLResponse(_templates.get_template(f"{template}.html").render(viewer=viewer, **values), status)

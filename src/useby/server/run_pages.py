@@ -20,7 +20,7 @@ from useby.server.timeline import LONGEST_SHOWN, Row, is_cut, timeline
 
 STEPS_ON_A_PAGE = 100
 # For the pages that must read all of a run. The commands have no such limit.
-MOST_STEPS_READ, MOST_BYTES_READ = 1_000, 8 * 2**20
+MOST_STEPS_READ, MOST_BYTES_READ = 2_000, 8 * 2**20
 _READ_AT_ONCE = 20
 
 Attempt = Annotated[int, Meta(ge=0, le=2**31)]  # 0 is the last

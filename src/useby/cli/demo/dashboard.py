@@ -16,7 +16,8 @@ from useby.testing.clock import FakeClock
 
 def serve_day(url: str, ledger: str, port: int) -> None:
     serve = import_server()
-    print("Running a day at a small shop. Its model and its costs are stand-ins.", flush=True)
+    print("Running a day at a small shop. Its model and its costs are stand-ins.")
+    print("One tool, delivery_days, is cached for too long on purpose: see the Contract page.", flush=True)
     clock = FakeClock(time.time() - DAY)
     with Cache(url, ledger=ledger, clock=clock, contract=None, mode="on") as cache:
         desk = Desk(cache, clock)
