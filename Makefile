@@ -40,4 +40,5 @@ test-fleet: install
 	TEST_TOPOLOGY=sentinel $(BIN)/pytest --quiet -k redis
 	TEST_TOPOLOGY=cluster $(BIN)/pytest --quiet -k redis
 	TEST_REDIS=redis7 $(BIN)/pytest --quiet tests/fleet
-	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet tests/fleet/failovers.py
+	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet
+	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet/failovers.py
