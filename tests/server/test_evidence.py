@@ -74,6 +74,19 @@ def test_every_kind_of_result_has_a_link(shop, cache, stranger, clock):
     assert [stranger.get(link_of(each), headers=JSON).json()["data"] for each in results] == [r.data for r in results]
 
 
+def test_a_link_shows_its_own_bytes_and_no_ignored_argument(cache, stranger, clock):
+    @cache.tool(volatility="minutes-fresh", compare=lambda value: value["stock"], ignore="token")
+    def stock(token):
+        return {"stock": 3, "at": clock()}
+
+    order = cache.action(name="order", ignore="token")(lambda token: "ordered")
+    results = [stock.result("hunter2"), order.result("hunter2")]
+    clock.advance("1h")
+    for result in (*results, stock.result("hunter2")):
+        response = stranger.get(link_of(result), headers=JSON)
+        assert response.json()["data"] == result.data and "hunter2" not in response.text
+
+
 def test_no_altered_or_moved_link_opens(shop, stranger):
     url, other = link_of(shop.echo.result("first secret")), link_of(shop.echo.result("second secret"))
     (path, query), (other_path, other_query) = url.split("?"), other.split("?")
