@@ -89,12 +89,12 @@ async def test_the_keeper_writes_it_unasked(shared_url):
 
 
 @pytest.mark.parametrize("ending", ["", "os.kill(os.getpid(), 9)"])
-def test_it_survives_an_exit_and_a_hit_takes_it_after_a_kill(ending):
+def test_it_survives_an_exit_and_a_hit_s_result_takes_it_after_a_kill(ending):
     define = "import os, useby; cache = useby.Cache()\nf = cache.tool(volatility='static', name='f')(lambda n: [n])\n"
     code = f"{define}f(0); print(f.result(1).cache_id, flush=True); {ending}"
     made = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert made.returncode == (-signal.SIGKILL if ending else 0)
-    code = f"{define}{'f(0); f(1); ' * bool(ending)}print(cache.snapshot({made.stdout.strip()!r}).data)"
+    code = f"{define}{'f(0); f(1); f.result(1); ' * bool(ending)}print(cache.snapshot({made.stdout.strip()!r}).data)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[1]\n"
 
 

@@ -1,11 +1,13 @@
 """What a ledger keeps, and the protocol that every ledger implements. `useby.testing.ledger_contract` tests it.
 
 These records are the ledger's format, which every later release must open. They are stored and hashed by field
-name, without their defaults: add fields with defaults, and never rename one or change a default.
+name, without their defaults: never rename a field or change a default. A new field needs a default, and a new
+FORMAT, since an older release would drop it and take the step for a changed one.
 
 A tenant is named by `label(tenant)`, and no tenant by "". Any method may raise `LedgerUnavailable`.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal
@@ -18,11 +20,16 @@ FORMAT = 1
 DEFAULT_RETENTION = 90 * DAY
 FOR_EVER = 1e15  # as a moment or a duration. JSON has no infinity.
 
+# Controls, surrogates, and what hides or reorders text. Not `str.isprintable`, which changes with Python's Unicode.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff]")
+
 
 def label(value: object) -> str:
-    """A tenant, principal or id as text that any database and terminal can hold."""
+    """A tenant, principal or id as text that any database and terminal can hold. Records are found by it."""
+    if isinstance(value, set | frozenset):  # their own text is in another order in each process
+        return "{" + ", ".join(sorted(map(label, value))) + "}"
     text = "" if value is None else str(value)
-    return text if text.isprintable() else ascii(text)
+    return ascii(text) if _UNPRINTABLE.search(text) else text
 
 
 class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -55,7 +62,9 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, gc=False):
     window: str | None = None
     as_of: float = 0.0
     expires_at: float = 0.0
-    decays: tuple[tuple[float, float, float], ...] = ()  # since, rate and spread of each fetch behind it
+    decays: tuple[
+        tuple[float, ...], ...
+    ] = ()  # since, rate, spread and, unless it is 1, chance of each fetch behind it
     sources: tuple[Citation, ...] = ()
     inputs: tuple[Ingredient, ...] = ()
 
@@ -80,6 +89,7 @@ class Step(Snapshot, kw_only=True, omit_defaults=True, gc=False):
     sample: str = ""
     source: str = ""
     reason: str | None = None
+    matched: str | None = None  # on a semantic hit, the question whose answer it got
     confidence: float = 1.0
     is_stale: bool = False
     seconds: float = 0.0

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
+from itertools import islice
 from typing import Any, cast
 
 from useby.core.call import Call, Work
@@ -21,7 +22,7 @@ from useby.core.result import Result
 from useby.core.scope import Lane, current
 from useby.core.slots import Slots
 from useby.ledger import LedgerSetting, ledger_for
-from useby.ledger.capture import MAX_RECORDED_BYTES, entry_fields, scope_fields, walls_hash
+from useby.ledger.capture import MAX_RECORDED_BYTES, snapshot_of, walls_hash
 from useby.ledger.journal import Journal
 from useby.ledger.once import Once
 from useby.ledger.restore import SnapshotResult, value_of
@@ -120,7 +121,7 @@ class Archive:
                 self._take_hits_that_lack_one()
             while unwritten:
                 self._is_used = True
-                batch = [kept for kept, _ in zip(unwritten.values(), range(_BATCH), strict=False)]
+                batch = list(islice(unwritten.values(), _BATCH))
                 self.ledger.put_snapshots(batch)
                 for kept in batch:
                     del unwritten[kept.snapshot.cache_id]
@@ -163,8 +164,7 @@ class Archive:
     def links(self, arguments: bytes, lane: Lane, sharing: int, result: Result[Any]) -> dict[str, str | None]:
         if not os.environ.get("USEBY_SERVER"):
             return {}
-        snapshot = Snapshot(arguments=arguments, **entry_fields(result.entry), **scope_fields(lane, sharing))
-        return self._links(snapshot, float(result.read_at))
+        return self._links(snapshot_of(result.entry, arguments, lane, sharing), float(result.read_at))
 
     def _links(self, snapshot: Snapshot, read_at: float | None) -> dict[str, str | None]:
         """A link that might not open is not handed out: it is None."""
@@ -240,7 +240,7 @@ class Archive:
         if (kept := self._unwritten.get(entry.cache_id)) is not None and kept.first_seen <= entry.as_of:
             kept.last_seen = max(kept.last_seen, read_at)
             return
-        snapshot = Snapshot(arguments=arguments, **entry_fields(entry), **scope_fields(lane, sharing))
+        snapshot = snapshot_of(entry, arguments, lane, sharing)
         last_seen = read_at if kept is None else max(kept.last_seen, read_at)
         self._unwritten[entry.cache_id] = KeptSnapshot(snapshot, snapshot.as_of, float(last_seen))
 

@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import asdict
+
 from useby.core.call import Call
 from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest
-from useby.core.entry import Entry
+from useby.core.entry import Decay, Entry
 from useby.core.errors import ContractError
-from useby.core.ledger import Citation, Ingredient, Step, label
+from useby.core.ledger import Citation, Ingredient, Snapshot, Step, label
 from useby.core.result import Result
 from useby.core.scope import Lane
 from useby.core.tags import CALL, VALUE
+from useby.ledger.restore import Replayed
 
 MAX_RECORDED_BYTES = 2**28
 _SHORTEST_SECRET = 4
@@ -96,25 +99,35 @@ def scope_fields(lane: Lane, sharing: int) -> dict[str, Any]:
     return {"tenant": label(lane.tenant), "principal": label(lane.principal), "walls": walls, "sharing": sharing}
 
 
-def entry_fields(entry: Entry) -> dict[str, Any]:
+def snapshot_of(entry: Entry, arguments: bytes, lane: Lane, sharing: int) -> Snapshot:
     """Times are made floats here, as decoding would make them, so that a step's hash does not change."""
-    fields: dict[str, Any] = {
-        "kind": entry.kind,
-        "name": entry.name,
-        "value": entry.value,
-        "cache_id": entry.cache_id,
-        "window": entry.window,
-        "as_of": float(entry.as_of),
-        "expires_at": float(max(entry.expires_at, 0)),
-        "decays": tuple([(float(each.since), float(each.rate), float(each.spread)) for each in entry.decays.values()]),
-    }
+    snapshot = Snapshot(
+        kind=entry.kind,
+        name=entry.name,
+        arguments=arguments,
+        value=entry.value,
+        cache_id=entry.cache_id,
+        sharing=sharing,
+        window=entry.window,
+        as_of=float(entry.as_of),
+        expires_at=float(entry.expires_at) if entry.expires_at > 0 else 0.0,
+        decays=tuple(map(_decay_fields, entry.decays.values())),
+    )
+    if lane.wall_kinds:
+        snapshot.tenant, snapshot.principal = label(lane.tenant), label(lane.principal)
+        snapshot.walls = walls_hash(lane.walls)
     if entry.sources:
-        fields["sources"] = tuple(
-            Citation(float(each.fetched_at), each.publisher, each.url, each.field) for each in entry.sources
+        snapshot.sources = tuple(
+            [Citation(float(each.fetched_at), each.publisher, each.url, each.field) for each in entry.sources]
         )
     if entry.inputs:
-        fields["inputs"] = tuple(Ingredient(each.name, each.cache_id, float(each.as_of)) for each in entry.inputs)
-    return fields
+        snapshot.inputs = tuple([Ingredient(each.name, each.cache_id, float(each.as_of)) for each in entry.inputs])
+    return snapshot
+
+
+def _decay_fields(decay: Decay) -> tuple[float, ...]:
+    fields = float(decay.since), float(decay.rate), float(decay.spread)
+    return fields if decay.chance == 1 else (*fields, float(decay.chance))
 
 
 def call_fields(call: Call, arguments: bytes) -> dict[str, Any]:
@@ -129,16 +142,22 @@ def call_fields(call: Call, arguments: bytes) -> dict[str, Any]:
     }
 
 
-def result_fields(result: Result[Any]) -> dict[str, Any]:
+def result_fields(call: Call, result: Result[Any]) -> dict[str, Any]:
+    """All but the arguments, which are taken before the body can change them."""
     entry = result.entry
-    fields = entry_fields(entry) | {
+    fields = asdict(snapshot_of(entry, b"", call.lane, call.function.sharing))
+    del fields["arguments"]
+    fields |= {
         "at": float(result.read_at),
         "source": result.source,
         "reason": result.reason and text(result.reason),
+        "matched": result.matched and text(result.matched),
         "confidence": float(result.confidence),
         "is_stale": result.is_stale,
         "tags": tuple([tag for tag in entry.tags if not tag.startswith((CALL, VALUE))]),
     }
+    if isinstance(result, Replayed):  # a stream may have ended in an error, after the items that it holds
+        fields |= {"raised": result.step.raised, "interrupted": result.step.interrupted}
     if not entry.value:
         fields["missing"] = f"a value of type {type(result.data).__name__}, or a part of it, has no encoding"
     elif len(entry.value) > MAX_RECORDED_BYTES:

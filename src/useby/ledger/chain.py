@@ -1,7 +1,9 @@
 """The hash chain of a run: each step's hash covers the run's name and every step up to it."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from hashlib import sha256
+from typing import Any
 
 import msgspec
 
@@ -9,8 +11,8 @@ from useby.core.errors import LedgerUnavailable
 from useby.core.ledger import ChainedStep, Ledger, Run, RunKey, Step
 
 PAGE = 1000
-_encode = msgspec.msgpack.Encoder(order="sorted").encode
-_DEFAULTS = [(field.name, field.default) for field in msgspec.structs.fields(Step)]
+_LISTS_OF_RECORDS = frozenset({"sources", "inputs", "members"})
+_encode = msgspec.msgpack.Encoder().encode
 
 
 def first_hash(key: RunKey) -> str:
@@ -18,9 +20,24 @@ def first_hash(key: RunKey) -> str:
 
 
 def digest_of(step: Step) -> str:
-    """Not by msgspec's omit_defaults, which goes by identity: equal steps must have equal digests."""
-    fields = zip(_DEFAULTS, msgspec.structs.astuple(step), strict=True)
-    return sha256(_encode({name: value for (name, default), value in fields if value != default})).hexdigest()
+    return sha256(_encode(_as_map(step))).hexdigest()
+
+
+def _as_map(record: Any) -> dict[str, Any]:
+    """Its fields in order of name, without their defaults. How msgspec omits and orders them is its own to change."""
+    fields = {
+        name: value for name, default in _defaults(record.__class__) if (value := getattr(record, name)) != default
+    }
+    for name in _LISTS_OF_RECORDS.intersection(fields):
+        fields[name] = [_as_map(each) for each in fields[name]]
+    if "raised" in fields:
+        fields["raised"] = _as_map(fields["raised"])
+    return fields
+
+
+@cache
+def _defaults(cls: Any) -> list[tuple[str, object]]:
+    return sorted((field.name, field.default) for field in msgspec.structs.fields(cls))
 
 
 def next_hash(previous: str, digest: str) -> str:

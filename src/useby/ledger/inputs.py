@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import asdict
+
 from useby.core.call import Call
 from useby.core.entry import Entry, Input, unpack
 from useby.core.errors import StoreUnavailable
 from useby.core.frame import MAX_INPUTS
 from useby.core.io import BLOCKING, complete
-from useby.core.ledger import Ingredient, Snapshot
+from useby.core.ledger import Ingredient
 from useby.core.tags import CALL, VALUE
 from useby.ledger.archive import archive_of
-from useby.ledger.capture import entry_fields, sample_of, scope_fields
+from useby.ledger.capture import sample_of, scope_fields, snapshot_of
 
 
 def inputs_of(call: Call, entry: Entry, number: int, numbers: Iterator[int]) -> list[dict[str, Any]]:
@@ -43,15 +45,15 @@ def _from_store(call: Call, each: Input | Ingredient) -> tuple[dict[str, Any], t
             stored = complete(engine.link.ask(BLOCKING, engine.store.get, each.key))
             entry = stored and unpack(each.key, stored.blob)
             if entry and entry.cache_id == each.cache_id and (arguments := each.arguments or entry.arguments):
-                scope = scope_fields(call.context.lanes[function.sharing], function.sharing)
-                return entry_fields(entry) | scope | {"arguments": arguments}, entry.inputs
+                lane = call.context.lanes[function.sharing]
+                return asdict(snapshot_of(entry, arguments, lane, function.sharing)), entry.inputs
     return None
 
 
 def _from_ledger(call: Call, each: Input | Ingredient) -> tuple[dict[str, Any], tuple[Ingredient, ...]]:
     archive = archive_of(call.engine)
     if archive.has_ledger and (kept := archive.find(each.cache_id)) is not None:
-        return {name: getattr(kept.snapshot, name) for name in Snapshot.__struct_fields__}, kept.snapshot.inputs
+        return asdict(kept.snapshot), kept.snapshot.inputs
     return scope_fields(call.lane, call.function.sharing) | {
         "kind": getattr(each, "kind", "tool"),
         "name": each.name,

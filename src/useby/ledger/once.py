@@ -13,15 +13,16 @@ from useby.core.act import begin_action, identify_action
 from useby.core.call import Call, Work
 from useby.core.codec import ANY, Unencodable, canonical, digest
 from useby.core.errors import ContractError, LedgerUnavailable, OutcomeUnknown
+from useby.core.idempotency_key import key_text
 from useby.core.io import IO
 from useby.core.keeper import log
 from useby.core.ledger import Action, Ledger, Step, label
 from useby.core.result import Result
-from useby.core.tags import clean_tag
 from useby.core.units import iso
 from useby.ledger.capture import arguments_as_before, arguments_of, call_fields
 from useby.ledger.compare import differences
 from useby.ledger.exceptions import name_of
+from useby.ledger.portable import without_modules
 from useby.ledger.restore import reused
 from useby.ledger.watched import Watched
 
@@ -70,7 +71,7 @@ class Once:
         """Not `durable` when a run's commit is about to make the result so."""
         function = call.function
         assert function.idempotency_key is not None
-        key = function.idempotency_key.render(call.bound, call.context.tenant)
+        key = function.idempotency_key.for_call(call.bound, call.context.tenant)
         # An argument that cannot be compared would let another call pass for the first, and get its result.
         compared = {name: value for name, value in call.bound.items() if name not in ("self", "cls")}
         function.arguments.encode(compared, function.parameters.learn)
@@ -123,7 +124,7 @@ class Once:
                 self._owed.popleft()
 
     def resolve(self, tenant: str, name: str, key: object, *, ran: bool, result: object, now: float) -> None:
-        key = clean_tag(str(key))
+        key = key_text(key, f"{name}: the key")
         if (action := self._ledger.action(action_id(tenant, name, key))) is None:
             raise ContractError(f"{name} has no attempt under the key {key!r} for this tenant.")
         if is_alive(action):
@@ -173,11 +174,11 @@ def _check_same_call(call: Call, claim: Action, found: Action) -> None:
     used = f"{this.name} did not run: the idempotency key {claim.key!r} was already used"
     if found.state == "erased":
         raise KeyTaken(f"{used}, and its result has been erased.")
-    if first.principal != this.principal:
-        raise KeyTaken(f"{used} by another principal.")
+    if first.walls != this.walls:
+        raise KeyTaken(f"{used} by another principal, or by a tenant of another type.")
     if first.arguments != this.arguments:
         then = ANY.decode(first.arguments)
-        if first.arguments != arguments_as_before(call, then):
+        if without_modules(first.arguments) != without_modules(arguments_as_before(call, then)):
             raise KeyTaken(f"{used} with other arguments: {differences(then, ANY.decode(this.arguments))}.")
     if found.state == "done" and first.missing:
         raise KeyTaken(f"{used}. It completed, but its result could not be kept: {first.missing}.")

@@ -34,23 +34,19 @@ class Blobs:
         self._data: dict[bytes, bytes] = {}
 
     def pack(self, record: Snapshot) -> Packed:
-        arguments, value = self._add(record.arguments), self._add(record.value)
-        if arguments or value:
-            record = replace(
-                record, arguments=b"" if arguments else record.arguments, value=b"" if value else record.value
-            )
+        arguments = value = None
+        if len(record.arguments) > _LONGEST_INLINE:
+            self._data[arguments := sha256(record.arguments).digest()] = record.arguments
+            record = replace(record, arguments=b"")
+        if len(record.value) > _LONGEST_INLINE:
+            self._data[value := sha256(record.value).digest()] = record.value
+            record = replace(record, value=b"")
         return arguments, value, seal(record)
 
     def rows(self, *, squeeze: bool) -> list[tuple[bytes, bytes]]:
         """Sorted, like every batch of rows, so that two writers cannot deadlock."""
-        return [(digest, _squeezed(data) if squeeze else _PLAIN + data) for digest, data in sorted(self._data.items())]
-
-    def _add(self, data: bytes) -> bytes | None:
-        if len(data) <= _LONGEST_INLINE:
-            return None
-        digest = sha256(data).digest()
-        self._data[digest] = data
-        return digest
+        data = self._data
+        return [(digest, _squeezed(data[digest]) if squeeze else _PLAIN + data[digest]) for digest in sorted(data)]
 
 
 def seal(record: Snapshot) -> bytes:

@@ -85,7 +85,7 @@ class Recording(Block):
                 self.record_later(call, failure_fields(call, error))
             raise
         if isinstance(outcome, Result):
-            await self.record(io, call, result_fields(outcome), outcome)
+            await self.record(io, call, result_fields(call, outcome), outcome)
             return outcome
         work = self._unfinished[call] = _RecordedWork(call, outcome, self)
         return work

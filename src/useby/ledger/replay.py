@@ -47,8 +47,13 @@ class Replay(Block):
         self.misses: list[ReplayMiss] = []
 
     def unused(self) -> list[Step]:
-        """The recorded calls that nothing has asked for."""
-        return self._tape.unused()
+        """The recorded calls that nothing has asked for, without those of a tenant or principal other than its own."""
+        tenant, principal = self._opened_by
+        return [
+            step
+            for step in self._tape.unused()
+            if (not tenant or step.tenant in ("", tenant)) and (not principal or step.principal in ("", principal))
+        ]
 
     async def begin(self, io: IO, call: Call, proceed: Begin) -> Result[Any] | Work:
         function, tape = call.function, self._tape
@@ -125,6 +130,7 @@ class Replay(Block):
 
     def _open(self, outer: Context) -> None:
         self._tape = Tape(self._load(self.id, outer))
+        self._opened_by = label(outer.tenant), label(outer.principal)
         self._live: dict[Call, StepId] = {}
 
     def _place_in(self, others: tuple[Block, ...]) -> tuple[Block, ...]:

@@ -94,15 +94,15 @@ def entry_of(record: Snapshot, tags: list[str]) -> Entry:
 class Replayed(Result[T_co]):
     """A step again, with the age and confidence that it had."""
 
-    __slots__ = ("_confidence",)
+    __slots__ = ("step",)
 
     def __init__(self, step: Step, data: T_co) -> None:
         super().__init__(data, "replay", step.reason, entry_of(step, []), step.at, step.is_stale)
-        self._confidence = step.confidence
+        self.step, self.matched = step, step.matched
 
     @property
     def confidence(self) -> float:
-        return self._confidence
+        return self.step.confidence
 
 
 class SnapshotResult(Result[T_co]):

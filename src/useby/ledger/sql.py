@@ -1,9 +1,11 @@
 """The ledger protocol in SQL, once for every database."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -79,23 +81,25 @@ class _Batch:
 
     def add_snapshot(self, kept: KeptSnapshot, in_run: int = 0) -> int:
         snapshot = kept.snapshot
-        packed = self.blobs.pack(snapshot)
-        size = _ROW_BYTES + len(packed[2]) + len(snapshot.arguments) + len(snapshot.value)
+        arguments, value, body = self.blobs.pack(snapshot)
+        size = _ROW_BYTES + len(body) + len(snapshot.arguments) + len(snapshot.value)
         # Repeated hits go unnoticed, so the time counts from the last moment that there could be one.
         keep_until = max(kept.last_seen, snapshot.expires_at) + self._retention
-        times = (kept.first_seen, kept.last_seen, keep_until, kept.promised_until)
-        self.snapshots.append((snapshot.cache_id, snapshot.tenant, *times, in_run, size, *packed))
+        seen = (snapshot.cache_id, snapshot.tenant, kept.first_seen, kept.last_seen)
+        self.snapshots.append((*seen, keep_until, kept.promised_until, in_run, size, arguments, value, body))
         return size
 
     def add_step(self, key: RunKey, step: Step, digest: str) -> None:
         self.steps[key].append((digest, step, self.blobs.pack(step)))
         if step.cache_id and step.value:
             snapshot = Snapshot(**{name: getattr(step, name) for name in Snapshot.__struct_fields__})
-            self.add_snapshot(KeptSnapshot(snapshot, step.as_of, step.at), in_run=1)
+            # A semantic hit has another call's value, and that call's snapshot must come first.
+            first_seen = math.nextafter(step.as_of, math.inf) if step.matched else step.as_of
+            self.add_snapshot(KeptSnapshot(snapshot, first_seen, step.at), in_run=1)
 
     def seal(self, *, squeeze: bool) -> None:
         self._blob_rows = self.blobs.rows(squeeze=squeeze)
-        self.snapshots.sort(key=lambda row: row[0])
+        self.snapshots.sort(key=itemgetter(0))
 
     def write_values(self, session: Session) -> None:
         session.each(_PUT_BLOB, self._blob_rows)

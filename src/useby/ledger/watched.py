@@ -40,7 +40,7 @@ class Watched:
         except BaseException as error:
             await self._failed(io, error)
             raise
-        fields = result_fields(result)
+        fields = result_fields(self.call, result)
         if "missing" in fields and (self._items or self._missing):  # a stream that the store could not take
             fields |= {"missing": ""} | self.items_so_far()
         await self.ended(io, fields, result)
@@ -52,7 +52,7 @@ class Watched:
         except BaseException as worse:
             await self._failed(io, worse)
             raise
-        await (self._failed(io, error) if result is None else self.ended(io, result_fields(result), result))
+        await (self._failed(io, error) if result is None else self.ended(io, result_fields(self.call, result), result))
         return result
 
     def items_so_far(self) -> dict[str, Any]:
