@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,7 +40,7 @@ def main():
             if number % 200 == 0:
                 (folder := root / str(number)).mkdir(parents=True)
             (last := folder / f"{number}.txt").write_text(f"Document {number}. " * 100)
-        version, reads = corpus_version(cache, root), {}
+        version, reads, busy = corpus_version(cache, root), {}, {}
 
         def in_a_new_cache():
             with useby.Cache(url) as other:
@@ -52,8 +53,8 @@ def main():
 
         def timed(label, work):
             opened.clear()
-            seconds = per_call(work, [()])
-            reads[label] = len(opened)
+            began, seconds = time.process_time(), per_call(work, [()])
+            reads[label], busy[label] = len(opened), time.process_time() - began
             return seconds
 
         sys.addaudithook(note_reading)
@@ -65,8 +66,8 @@ def main():
             "Hashing every file": lambda: hash_everything(root),
         }
         times |= interleave({label: partial(timed, label, work) for label, work in cases.items()}, rounds=3)
-        rows = [[label, duration(seconds), f"{reads[label]:,}"] for label, seconds in times.items()]
-        print_table([f"{count:,} files", "Time", "Files read"], rows)
+        rows = [[label, duration(times[label]), duration(busy[label]), f"{reads[label]:,}"] for label in times]
+        print_table([f"{count:,} files", "Time", "CPU time", "Files read"], rows)
         print(f"Under a second, reading none: {verdict(times['Unchanged'] < 1 and not reads['Unchanged'])}.\n")
 
         read, path = file_reader(cache, root), str(last.relative_to(root))
