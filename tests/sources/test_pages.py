@@ -111,6 +111,16 @@ def test_no_store_keeps_the_page_and_its_answers_out_of_the_store(summarise, sit
     assert site.asked[-1]["If-None-Match"] is None
 
 
+def test_no_store_leaves_no_snapshot(cache, read, site):
+    kept, barred = (
+        read.result(site.article("/a", "one")),
+        read.result(site.article("/b", "two", Cache_Control="no-store")),
+    )
+    assert cache.snapshot(kept.cache_id).cache_id == kept.cache_id
+    with pytest.raises(useby.SnapshotNotFound):
+        cache.snapshot(barred.cache_id)
+
+
 @pytest.mark.parametrize("wait", ["86400", TUESDAY, "9" * 400])
 def test_retry_after_holds_every_reader_back_from_the_site(cache, read, site, clock, wait):
     with pytest.raises(PageUnavailable, match="429") as failure:

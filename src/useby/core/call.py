@@ -68,6 +68,7 @@ class Call:
         "_bound",
         "_search",
         "is_recheck",
+        "leaves_snapshot",
         "on_item",
         "alias",
     )
@@ -88,6 +89,7 @@ class Call:
         self.timer = perf_counter()
         self.wave = 0
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
+        self.leaves_snapshot = True  # False where its source forbids keeping the value
         self.is_cold = False  # the shortcut has just found no entry
         self.on_item: Callable[[Any], None] | None = None  # told of each item that a stream passes on
         self._call_hash: str | None = None
@@ -188,7 +190,7 @@ class Call:
         """Report a result. `unfit` is why it was not stored; `saved` is in seconds and dollars."""
         entry, slot = result.entry, self.slot
         is_repeat = slot is not None and result.source == "cached" and slot.entry.cache_id == entry.cache_id
-        if not is_repeat and result.source != "replay":
+        if not is_repeat and result.source != "replay" and self.leaves_snapshot:
             self.engine.witness.saw(self, entry, result.read_at, result.source == "cached")
         arguments = entry.arguments if result.source == "replay" else self.arguments
         result.links = partial(self.engine.witness.links, arguments, self.lane, self.function.sharing)
