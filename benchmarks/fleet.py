@@ -83,18 +83,17 @@ def main():
         for kilobytes, tags in [(1, 1), (1, 20), (100, 1)]:
             functions = contestants(server, cache, f"f{kilobytes}_{tags}", rows(kilobytes), tags)
             what = f"{kilobytes} KB, {tags} tag{'s' * (tags > 1)}"
-            keys = range(KEYS if kilobytes == 1 else 40)
+            keys = range(KEYS if kilobytes == 1 else 20)  # within what a process remembers
 
             def race(numbers, functions=functions):
                 samplers = {name: partial(one_at_a_time, loop, each, numbers) for name, each in functions.items()}
                 return interleave(samplers, rounds)
 
+            for each in [*functions.values()] * 2:  # with the warm-up round: a miss, a first hit and a second
+                one_at_a_time(loop, each, lambda keys=keys: keys)
             times = race(lambda keys=keys: keys)
             report(f"Hit, {what}", times, "useby", 1)
             report(f"Async hit, {what}", times, "useby, async", 1)
-            if tags == 1:
-                times = race(lambda keys=keys: cache.engine.slots.clear() or keys)
-                report(f"A process's first hit, {what}", times, "useby", 1)
             if (kilobytes, tags) == (1, 1):
                 samplers = {
                     name: lambda each=each: loop.run_until_complete(together(each, 20))
@@ -103,6 +102,9 @@ def main():
                 }
                 report(f"Hit among {TASKS} tasks, {what}", interleave(samplers, rounds), "useby, async", 2)
                 report(f"Miss, {what}", race(lambda: itertools.islice(fresh, 100)), "useby", None)
+            if tags == 1:
+                times = race(lambda keys=keys: cache.engine.slots.clear() or keys)
+                report(f"A process's first hit, {what}", times, "useby", 1)
         print_table(["What", "useby", *PEERS, "Beside the fastest", "Target"], table)
 
 
