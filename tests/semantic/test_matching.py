@@ -168,6 +168,21 @@ def test_a_question_shortens_its_lifetime_and_never_lengthens_it(memory, make_as
     assert [ask.result(each).source for each in (now, timeless)] == ["live", "cached"]
 
 
+@pytest.mark.parametrize(
+    ("question", "kind"),
+    [
+        ("What time is it in Oslo?", "real-time"),
+        ("What's the weather like in Oslo?", "fast"),
+        ("What is the latest version of Python?", "medium"),
+        ("Who is the mayor of Oslo?", "slow"),
+        ("How do I check the price of a plan?", "timeless"),
+        ("When did the Berlin Wall fall?", "timeless"),
+    ],
+)
+def test_the_class_of_a_question(question, kind):
+    assert classify(question) == kind
+
+
 def test_an_old_answer_does_not_serve_a_question_about_now(memory, make_ask, clock):
     ask = make_ask(memory)
     ask("How do I pay for parking?")

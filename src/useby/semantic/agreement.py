@@ -14,7 +14,10 @@ LONGEST_ANSWER = 4_000  # characters: longer answers agree only if they are equa
 
 _MOST_WORDS = 20_000
 _LEAST_USES = 6
-_RETOLD = 0.8  # the similarity of two answers in different words
+# Two answers in different words: their least similarity, and the least that it and their share of like words add up to.
+_RETOLD, _RETOLD_AND_SHARED = 0.68, 1.2
+_SHORT_ANSWER = 40  # words of meaning. Longer answers on one topic are alike whatever they say.
+_CONDITION = re.compile(r"\b((?:if|should it) (?:\w+ ){0,3})not\b", re.IGNORECASE)
 _MARKUP = re.compile(r"^\s*(?:\d+[.)]|[-*•#>]+)\s+|\*\*|`", re.MULTILINE)
 _COURTESY = re.compile(
     r"\b(?:(?:sure(?: thing)?|certainly|of course|absolutely|no (?:problem|worries)|(?:do not|don't) worry"
@@ -66,26 +69,36 @@ class Agreement:
             return False
         left = [[word for word in side if not self._is_wording(word)] for side in meaning.unexplained(pair, model)]
         order = Alignment(pair) if len(a) + len(b) < 1_000 else None
-        if order and (order.reversal() or (pair.overlap > 0.9 and order.exchange())):
+        if order and ((pair.overlap > 0.75 and order.reversal()) or (pair.overlap > 0.9 and order.exchange())):
             return False
+        topic = [
+            word for word in pair.a.content.values() if word.lemma in pair.b.present and not self._is_wording(word)
+        ]
         if not (left[0] or left[1]):
-            shares_a_topic = any(
-                not self._is_wording(word) for word in pair.a.content.values() if word.lemma in pair.b.present
-            )
-            return not (pair.only_a or pair.only_b) or (shares_a_topic and not (order and order.swaps_a_word()))
-        # With a word or two changed, it is the same form filled in for something else.
-        if min(map(len, left)) < 2 or sum(map(len, left)) < 5 or pair.overlap > 0.85:
+            return not (pair.only_a or pair.only_b) or (bool(topic) and not (order and order.swaps_a_word()))
+        # With a word or two changed, it may be the same form filled in for something else.
+        is_slight = min(map(len, left)) < 2 or sum(map(len, left)) < 5 or pair.overlap > 0.85
+        if is_slight and (len(topic) < 4 or order is None or not order.crossed or _swap_a_thing(left)):
             return False
         if model is None:
             return pair.overlap >= 0.6
-        return float(model.text(self._gist(pair.a)) @ model.text(self._gist(pair.b))) >= _RETOLD
+        similarity = float(model.text(self._gist(pair.a)) @ model.text(self._gist(pair.b)))
+        shared = 1 - sum(map(len, left)) / (2 * len(topic) + len(pair.only_a) + len(pair.only_b))
+        is_long = min(len(pair.a.content), len(pair.b.content)) > _SHORT_ANSWER
+        least = 0.88 if is_long else 0.8 if is_slight or len(topic) < 3 else _RETOLD
+        return similarity >= least and similarity + shared >= _RETOLD_AND_SHARED
 
     def _gist(self, text: Reading) -> str:
         return " ".join(word.text for word in text.words if word.role < Role.COMMON or not self._is_wording(word))
 
 
 def _read(text: str) -> Reading:
-    return read(_COURTESY.sub("", _MARKUP.sub("", text[:LONGEST_ANSWER])))
+    """A "not" in a condition denies nothing."""
+    return read(_CONDITION.sub(r"\1", _COURTESY.sub("", _MARKUP.sub("", text[:LONGEST_ANSWER]))))
+
+
+def _swap_a_thing(left: list[list[Word]]) -> bool:
+    return any(english.lexicon().are_of_a_kind(a.lemma, b.lemma) for a in left[0] for b in left[1])
 
 
 def _contradict(pair: Pair) -> bool:

@@ -46,9 +46,9 @@ class Embedder:
 
     def _embed(self, text: str) -> Vector:
         vector = np.asarray(self._function(text), dtype=np.float32).squeeze()
-        if vector.ndim != 1 or not 0 < (length := float(np.linalg.norm(vector))) < np.inf:
+        if vector.ndim != 1 or not 0 < (length := float(vector @ vector) ** 0.5) < np.inf:
             raise ValueError("the embedder must return one vector of finite numbers, not all zero")
-        return vector / np.float32(length)
+        return vector / length
 
 
 class OnnxModel:

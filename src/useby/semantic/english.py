@@ -147,68 +147,74 @@ MAGNITUDES = _set("hundred thousand million billion trillion dozen lakh crore th
 _MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
 _ADJECTIVE = r"(?:(?:best|good|great|right|proper|correct|(?:most )?effective|easy|simple|possible) )?"
 # Set phrases, and the one way in which each is read.
-PHRASES = [
-    (re.compile(rf"\b(?:{pattern})(?!\w)", re.IGNORECASE), meaning)
-    for pattern, meaning in (
-        (r"(?:can|could|would|will) (?:you|someone|anyone) (?:please )?(?:tell|show|explain to|help|give) me", ""),
-        (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know", ""),
-        (r"thank you|by the way|in your opinion", ""),
-        (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
-        (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
-        (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
-        (
-            r"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?"
-            rf"{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)",
-            "how to",
-        ),
-        (r"what(?:'s| is| are) the (?:steps|process|procedure) (?:to|of|for)", "how to"),
-        (r"^best way to", "how to"),
-        (r"what(?:'s| is) the (?:fastest|quickest) way to", "how to quickly"),
-        (r"what (?:should|can|do|must) (?:i|one|we) (?:need to |have to )?do (?:in order )?to", "how to"),
-        (r"how (?:do|can|could|should|would|does|may) (?:i|you|one|we|someone)(?: go about)?", "how to"),
-        (r"is (?:it possible|there (?:a|any) way)(?: for me)? to|am i (?:able|allowed) to", "can i"),
-        (r"what(?:'s| is| are) the reasons? (?:for|why|that|behind)|how come|why is it that", "why"),
-        (r"(?:can|could) (?:you|someone|anyone) (?:please )?(?:explain|describe)(?= (?:how|what|why))", ""),
-        (r"(?:leads?|leading) to|results? in", "cause"),
-        (r"due to|because of|(?:a|the) result of", "caused by"),
-        (r"get(?:ting)? over", "overcome"),
-        (r"stay away from", "avoid"),
-        (r"what (?:do i need|should i|can i|do i have) to do", "what should i do"),
-        (r"find out|figure out", "know"),
-        (rf"(\d\d?)(?:st|nd|rd|th)(?= (?:of )?(?:{_MONTHS})\b)", r"\1"),
-        (rf"({_MONTHS}) (\d\d?)(?:st|nd|rd|th)", r"\1 \2"),
-        (r"how soon", "when"),
-        (r"(?:for )?how much (?:longer|time)", "how long"),
-        (r"right(?= (?:after|before))", "just"),
-        (r"suffer(?:s|ing)? from", "have"),
-        (r"(?<![\d.,/-])(?<!\d )1(?= (?:hour|day|week|month|year)\b)", "one"),
-        (r"y/o", "year old"),
-        (r"w/o", "without"),
-        (r"what(?:'s| is) the (?:meaning|definition) of|what is meant by", "what means"),
-        (r"what(?:'s| is) the (?:price|cost) of", "how much costs"),
-        (r"(?:what|which) city(?= is the capital)", "what"),
-        (r"(?:in|on|at) (?:what|which) (?:year|date)|what year", "when"),
-        (r"at what age", "how old"),
-        (r"most recent(?:ly)?|newest", "latest"),
-        (r"what(?:'s| is) the name of", "what is"),
-        (r"what (?:causes|makes)(?= \w+ (?:\w+ )?to )", "why"),
-        (r"what are (?:some |the )?(?:good |best )?tips (?:to|for|on)", "how to"),
-        (r"differences? between", "difference of"),
-        (r"in order to", "to"),
-        (r"as well as", "and"),
-        (r"(?:is|are|was|were) (?:located|situated)", "is"),
-        (r"(?<=in )may|(?<=\d )may|may(?= \d)", "May"),
-        (r"(?:the )?united states(?: of america)?|u\.s\.(?:a\.?)?|(?-i:US)|(?<=the )us", "USA"),
-        (r"(?:the )?united kingdom|u\.k\.?", "UK"),
-        (r"(?:log|sign)[ -]?in", "login"),
-        (r"(?:log|sign)[ -]?(?:out|off)", "logout"),
-        (r"e-mail", "email"),
-        (r"e\.g\.?|for (?:example|instance)|such as", "like"),
-    )
-]
+_PHRASES = (
+    (r"(?:can|could|would|will) (?:you|someone|anyone) (?:please )?(?:tell|show|explain to|help|give) me", ""),
+    (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know", ""),
+    (r"thank you|by the way|in your opinion", ""),
+    (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
+    (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
+    (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
+    (
+        r"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?"
+        rf"{_ADJECTIVE}(?:ways?|methods?) (?:to|of|for)",
+        "how to",
+    ),
+    (r"what(?:'s| is| are) the (?:steps|process|procedure) (?:to|of|for)", "how to"),
+    (r"^best way to", "how to"),
+    (r"what(?:'s| is) the (?:fastest|quickest) way to", "how to quickly"),
+    (r"what (?:should|can|do|must) (?:i|one|we) (?:need to |have to )?do (?:in order )?to", "how to"),
+    (r"how (?:do|can|could|should|would|does|may) (?:i|you|one|we|someone)(?: go about)?", "how to"),
+    (r"is (?:it possible|there (?:a|any) way)(?: for me)? to|am i (?:able|allowed) to", "can i"),
+    (r"what(?:'s| is| are) the reasons? (?:for|why|that|behind)|how come|why is it that", "why"),
+    (r"(?:can|could) (?:you|someone|anyone) (?:please )?(?:explain|describe)(?= (?:how|what|why))", ""),
+    (r"(?:leads?|leading) to|results? in", "cause"),
+    (r"due to|because of|(?:a|the) result of", "caused by"),
+    (r"get(?:ting)? over", "overcome"),
+    (r"stay away from", "avoid"),
+    (r"what do i (?:need|have) to do", "what should i do"),
+    (r"find out|figure out", "know"),
+    (r"how soon", "when"),
+    (r"(?:for )?how much (?:longer|time)", "how long"),
+    (r"right(?= (?:after|before))", "just"),
+    (r"suffer(?:s|ing)? from", "have"),
+    (r"(?<![\d.,/-])(?<!\d )1(?= (?:hour|day|week|month|year)\b)", "one"),
+    (r"y/o", "year old"),
+    (r"w/o", "without"),
+    (r"what(?:'s| is) the (?:meaning|definition) of|what is meant by", "what means"),
+    (r"what(?:'s| is) the (?:price|cost) of", "how much costs"),
+    (r"(?:what|which) city(?= is the capital)", "what"),
+    (r"(?:in|on|at) (?:what|which) (?:year|date)|what year", "when"),
+    (r"at what age", "how old"),
+    (r"most recent(?:ly)?|newest", "latest"),
+    (r"what(?:'s| is) the name of", "what is"),
+    (r"what (?:causes|makes)(?= \w+ (?:\w+ )?to )", "why"),
+    (r"what are (?:some |the )?(?:good |best )?tips (?:to|for|on)", "how to"),
+    (r"differences? between", "difference of"),
+    (r"in order to", "to"),
+    (r"as well as", "and"),
+    (r"(?:is|are|was|were) (?:located|situated)", "is"),
+    (r"(?<=in )may|(?<=\d )may|may(?= \d)", "May"),
+    (r"(?:the )?united states(?: of america)?|u\.s\.(?:a\.?)?|(?-i:US)|(?<=the )us", "USA"),
+    (r"(?:the )?united kingdom|u\.k\.?", "UK"),
+    (r"(?:log|sign)[ -]?in", "login"),
+    (r"(?:log|sign)[ -]?(?:out|off)", "logout"),
+    (r"e-mail", "email"),
+    (r"e\.g\.?|for (?:example|instance)|such as", "like"),
+)
+# An empty group ends each, and says which one it was.
+_ANY_PHRASE = re.compile(rf"\b(?=\w)(?:{'|'.join(f'(?:{each})()' for each, _ in _PHRASES)})(?!\w)", re.IGNORECASE)
+_DAY_OF_MONTH = re.compile(rf"(?<=\d)(?:st|nd|rd|th)\b(?= (?:of )?(?:{_MONTHS})\b)", re.IGNORECASE)
+_MONTH_AND_DAY = re.compile(rf"\b((?:{_MONTHS}) \d\d?)(?:st|nd|rd|th)\b", re.IGNORECASE)
+_ORDINAL = re.compile(r"\d[snrtSNRT]")
 _NOT_INFLECTED = _set("evening morning news during wedding united")
 _ENDINGS = [pair.split(">") for pair in _set("ies>y ied>y es> s> ed>e ed> ing>e ing>")]
 _ENDINGS.sort(key=lambda pair: (len(pair[0]) - len(pair[1]), pair))
+
+
+def in_set_phrases(text: str) -> str:
+    if _ORDINAL.search(text):
+        text = _MONTH_AND_DAY.sub(r"\1", _DAY_OF_MONTH.sub("", text))
+    return _ANY_PHRASE.sub(lambda found: _PHRASES[(found.lastindex or 0) - 1][1], text)
 
 
 class Lists(msgspec.Struct):

@@ -4,6 +4,7 @@ Two questions on one topic look alike to an embedder, and mostly differ in this.
 """
 
 import re
+from functools import lru_cache
 
 _FACETS = {
     "cause": r"why|caus\w+|reasons?|responsible|triggers?|related|linked|connection"
@@ -37,14 +38,14 @@ _FACETS = {
 }
 # Two questions that each want another of these have different answers.
 MAIN = frozenset(("cause", "action", "duration", "time", "frequency", "amount", "signs", "place", "person"))
-_ANY = re.compile(
-    r"\b(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _FACETS.items()) + r")\b", re.IGNORECASE
-)
+_NAMES = list(_FACETS)
+_ANY = re.compile(rf"\b(?=\w)(?:{'|'.join(f'(?:{pattern})()' for pattern in _FACETS.values())})\b")
 
 
+@lru_cache(maxsize=4_096)
 def facets_of(text: str) -> dict[str, str]:
     """The facet of each word or phrase that names one."""
-    return {found[0].lower(): found.lastgroup or "" for found in _ANY.finditer(text)}
+    return {found[0]: _NAMES[(found.lastindex or 0) - 1] for found in _ANY.finditer(text.lower())}
 
 
 def wants(facets: dict[str, str]) -> frozenset[str]:

@@ -92,8 +92,8 @@ class LocalIndex:
                 rows = np.fromiter(self._rows.values(), np.intp)
             else:
                 rows = self._graph.search(np.packbits(vector > 0), _SHORTLIST, threads=1).keys.astype(np.intp)
-            similarities = self._vectors[rows].astype(np.float32) @ vector * self._scales[rows]
-            best = np.argsort(-similarities)[: 2 * count]
+            similarities = self._vectors.take(rows, 0).astype(np.float32).dot(vector) * self._scales[rows]
+            best = similarities.argsort()[: -2 * count - 1 : -1]
             found = zip(similarities[best].tolist(), [self._known[row] for row in rows[best].tolist()], strict=True)
             return [(similarity, known) for similarity, known in found if known and known.until > now][:count]
 

@@ -80,16 +80,15 @@ class Learner:
 
     def chance(self, found: tuple[float, ...]) -> tuple[float, bool] | None:
         """That the nearest answer is right, and whether that is within the bound. None until enough is known."""
-        if time.monotonic() - self._followed_at > _FOLLOW_SECONDS:
-            self._follow()
-        if self._fitted is None:
+        if (fitted := self._fitted) is None:
             return None
-        network, least = self._fitted
+        network, least = fitted
         return (chance := network.chance(found)), chance >= least
 
-    @property
     def is_widening(self) -> bool:
-        return self._fitted is not None and self._fitted[1] < 1
+        if time.monotonic() - self._followed_at > _FOLLOW_SECONDS:
+            self._follow()
+        return (fitted := self._fitted) is not None and fitted[1] < 1
 
     def record(self, key: str, evidence: Evidence, now: float) -> None:
         self._feed.write(place_of(key), msgspec.msgpack.encode(evidence), now, now + KEPT_SECONDS)

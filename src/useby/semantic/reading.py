@@ -4,6 +4,7 @@ import re
 import unicodedata
 from enum import IntEnum
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -33,8 +34,12 @@ class Reading(Struct, frozen=True, gc=False):
     present: frozenset[str]  # the lemmas
     content: dict[str, Word]  # the words that carry meaning, by lemma
     asks: frozenset[str]  # what kinds of answer it wants: "what", "whether", or one of english.ASKING
-    facets: dict[str, str]
     is_english: bool
+    text: str  # with its set phrases put one way
+
+    @property
+    def facets(self) -> dict[str, str]:
+        return facets_of(self.text)
 
     @property
     def wants(self) -> frozenset[str]:
@@ -67,16 +72,15 @@ _CLITICS = {"t": "not", "re": "are", "ve": "have", "ll": "will", "m": "am", "d":
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _MINUS = re.compile(r"(?<=\d )-(?= \d+ ?(?:[?=]|$))")
 _DEGREES = frozenset(("much", "many", "long", "often", "far", "old"))
+_OPENS = english.ASKING | english.AUXILIARIES | {"what", "which"}
+_JOINED = frozenset(("how", *english.NUMERALS))
 _SURELY_ENGLISH = frozenset(("the", "what", "which", "how", "why", "does", "should", "could", "with", "and"))
-_ANY_PHRASE = re.compile("|".join(pattern.pattern for pattern, _ in english.PHRASES), re.IGNORECASE)
 
 
 @lru_cache(maxsize=4_096)
 def read(text: str) -> Reading:
     text = unicodedata.normalize("NFC", text).replace("’", "'").replace(" 's ", "'s ")  # noqa: RUF001
-    if _ANY_PHRASE.search(text):
-        for pattern, meaning in english.PHRASES:
-            text = pattern.sub(meaning, text)
+    text = english.in_set_phrases(text)
     tokens = _TOKEN.findall(_MINUS.sub("−", text))  # noqa: RUF001
     # Where most words have capitals, capitals say nothing.
     trusts_capitals = any(token.islower() for token in tokens)
@@ -84,19 +88,20 @@ def read(text: str) -> Reading:
     for token in tokens:
         begins = not words or words[-1].text in ".?!:"
         found = _words_of(token, trusts_capitals and (not begins or token[1:2].isupper()))
-        if found and words and (joined := _join(words[-1], found[0])):
+        if found and words and words[-1].text in _JOINED and (joined := _join(words[-1], found[0])):
             words[-1] = joined
         else:
             words += found
     lemmas = tuple(word.lemma for word in words)
-    content = {word.lemma: word for word in sorted(words, key=_role) if word.role >= Role.COMMON}
-    facets = facets_of(text.strip())
-    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), facets, _is_english(words))
+    content = {word.lemma: word for word in sorted(words, key=attrgetter("role")) if word.role >= Role.COMMON}
+    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), _is_english(words), text.strip())
 
 
 def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
     kinds = set()
     for n, (before, lemma, after) in enumerate(zip((".", *lemmas), lemmas, (*lemmas[1:], ""), strict=False)):
+        if lemma not in _OPENS:
+            continue
         begins = before in BREAKS or before in ("and", "so", "but")
         if lemma in ("what", "which") and (begins or (n == 1 and before in english.PREPOSITIONS)):
             kinds.add("why" if {"cause", "reason"} & set(lemmas[n : n + 6]) else "where" if before == "in" else "what")
@@ -107,10 +112,6 @@ def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
         elif lemma in english.AUXILIARIES and before in (".", "?", "!", ",") and "?" in lemmas[n:]:
             kinds.add("whether")
     return frozenset(kinds)
-
-
-def _role(word: Word) -> Role:
-    return word.role
 
 
 def _join(before: Word, word: Word) -> Word | None:
@@ -168,9 +169,11 @@ def _word(token: str, capital_counts: bool) -> Word:
 
 
 def _is_english(words: list[Word]) -> bool:
-    known = sum(word.role <= Role.COMMON and word.text[0].isalpha() for word in words)
-    unknown = sum(word.role == Role.TERM for word in words)
-    foreign = sum(word.text in english.FOREIGN for word in words)
-    # Jargon is unknown too, so English grammar around it counts for more.
-    grammar = sum(word.text in _SURELY_ENGLISH for word in words)
-    return known + 2 * grammar > unknown + 3 * foreign
+    return sum(map(_sign_of_english, words)) > 0
+
+
+@lru_cache(maxsize=50_000)
+def _sign_of_english(word: Word) -> int:
+    """Jargon is unknown too, so English grammar around it counts for more."""
+    known = word.role <= Role.COMMON and word.text[0].isalpha()
+    return known + 2 * (word.text in _SURELY_ENGLISH) - (word.role == Role.TERM) - 3 * (word.text in english.FOREIGN)

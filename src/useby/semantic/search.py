@@ -115,15 +115,15 @@ class SemanticSearch:
 
     def _is_disputed(self, known: Known) -> bool:
         """Whether traffic has shown that, hereabouts, a small difference changes the answer."""
-        if not self._finder.max_error or len(self._neighbours) < 2:
+        if not self._finder.max_error or len(self._neighbours) < 2 or not self._learner.is_widening():
             return False
         learned = self._learner.chance(self._features)
-        if learned is None or not self._learner.is_widening:
-            return False
-        return not (learned[0] >= _UNDISPUTED and agrees(self._neighbours[0][1], known))
+        return not (learned and learned[0] >= _UNDISPUTED and agrees(self._neighbours[0][1], known))
 
     def _learned(self) -> list[Candidate]:
-        if not self._allies or (learned := self._learner.chance(self._features)) is None:
+        if not self._allies or not self._learner.is_widening():
+            return []
+        if (learned := self._learner.chance(self._features)) is None:
             return []
         if not learned[1] or learned[0] < self.floor or self._ally is None:
             return []

@@ -47,6 +47,9 @@ _TICKING = _any_of(
     r"|balance|status|open|available|worth|time"
 )
 _QUOTED = _any_of(r"(?:weather|forecast|traffic) (?:like|in|for|on)|(?:stock|share) price|price of|in stock|headlines")
+_OFFICE = _any_of(
+    r"who(?:'s| is| are) (?:\S+ ){0,4}(?:mayor|president|minister|governor|chancellor|ceo|chair|leader|coach|manager)"
+)
 # How and why do not change with the news.
 _EXPLAINS = _any_of(r"^(?:how (?:do|does|can|could|should|to)|why|explain|define|translate)|(?:can|do|should) i")
 _CUES = {
@@ -102,6 +105,8 @@ def _classify(text: str) -> QuestionClass:
         return "fast"
     if is_now or _LATEST.search(text):
         return "fast" if is_ticking else "medium"
+    if _OFFICE.search(text):
+        return "slow"
     weights = _weights()
     return "slow" if sum(weights.get(feature, 0.0) for feature in features(text)) > 0 else "timeless"
 
