@@ -178,7 +178,7 @@ class Text(str):
         (Line, Special("A", []), "Special is not in the return annotation"),
         (None, object(), "object has no stable encoding"),
         (str, Text("x"), "Text has no stable encoding"),
-        (dict, collections.defaultdict(list), "defaultdict has no stable encoding"),
+        (dict, collections.defaultdict(lambda: 0), "factory of your own"),
     ],
     ids=["unannotated", "subclass", "object", "str subclass", "defaultdict"],
 )

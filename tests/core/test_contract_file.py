@@ -86,6 +86,12 @@ def test_an_error_names_the_key_and_the_fix(text, message):
         useby.Cache("memory://").tool(name="stock", volatility="static")(lambda sku: 5)
 
 
+def test_a_syntax_error_shows_what_an_editor_hides():
+    Path("useby.toml").write_text('[tools.stock]\nttl =\xa0"5m"\n', encoding="utf-8")
+    with pytest.raises(useby.ContractError, match=r"line 2.*ttl =\\xa0"):
+        useby.Cache("memory://")
+
+
 def test_a_file_that_is_not_utf_8_is_refused_by_name():
     Path("useby.toml").write_text(CONTRACT, encoding="utf-16")
     with pytest.raises(useby.ContractError, match=r"useby\.toml is not UTF-8"):

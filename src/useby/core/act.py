@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +18,9 @@ from useby.core.requires_fresh import require_fresh
 from useby.core.result import Result
 from useby.core.scope import Seen, innermost
 from useby.core.writing import Writing
+
+# What a decorator around a generator function returns when it has not run the body.
+_YET_TO_RUN = (Generator, AsyncGenerator, AbstractContextManager, AbstractAsyncContextManager)
 
 
 async def begin_action(io: IO, call: Call) -> "Act":
@@ -37,7 +41,7 @@ async def begin_action(io: IO, call: Call) -> "Act":
 def identify_action(call: Call) -> None:
     """An action has no key, so arguments that have no encoding only make its cache_id unique."""
     try:
-        call.arguments = call.function.arguments.encode(call.bound, call.function.parameters.learn)
+        call.arguments = call.function.arguments.encode(call.bound, call.function.admit)
     except ContractError:
         call.arguments = b""
     call.key = call.call_hash = digest(call.function.call_prefix + (call.arguments or os.urandom(16)))
@@ -61,11 +65,12 @@ class Act:
 
     async def finish(self, io: IO, value: Any, encoded: bytes | None = None) -> Result[Any]:
         call = self.call
-        if inspect.iscoroutine(value):
-            value.close()
+        if inspect.iscoroutine(value) or (call.function.wraps_stream and isinstance(value, _YET_TO_RUN)):
+            if inspect.iscoroutine(value):
+                value.close()
             error = ContractError(
-                f"{call.function.name} returned a coroutine, so its write would come after its invalidation. "
-                "It was not run. Put @cache.action directly on the async function."
+                f"{call.function.name} returned a {type(value).__name__}, so its write would come after its "
+                "invalidation. It was not run. Put @cache.action directly on the async function or generator."
             )
             await self.fail(io, error)
             raise error

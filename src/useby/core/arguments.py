@@ -4,6 +4,7 @@ import inspect
 import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -30,6 +31,11 @@ class Arguments:
         self.check_names(contract.key, "key")
         self.check_names([contract.question] if contract.question else [], "question")
         self._dropped = [p.name for p in self._parameters if p.kind is p.VAR_KEYWORD and p.name in contract.ignore]
+        # A signature shows a partial's keywords as defaults, but they are captured, as its positional arguments are.
+        keywords = body.keywords if isinstance(body, partial) else {}
+        self._captured = {
+            name: value for name, value in keywords.items() if name not in contract.key and not _encodes(value)
+        }
 
     def check_names(self, names: Iterable[str], option: str) -> None:
         for name in names:
@@ -72,6 +78,10 @@ class Arguments:
     def for_key(self, bound: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the key sees them."""
         contract = self._contract
+        if captured := self._captured:
+            bound = {
+                name: value for name, value in bound.items() if name not in captured or value is not captured[name]
+            }
         if not self.are_whole:
             bound = {
                 name: contract.key[name](value) if name in contract.key else value

@@ -7,7 +7,7 @@ from hashlib import sha256
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 
-from useby.core.codec import digest
+from useby.core.codec import canonical, digest
 from useby.core.entry import Entry
 from useby.core.finder import Search
 from useby.core.io import IO, is_on_loop
@@ -100,7 +100,12 @@ class Call:
     @property
     def bound(self) -> dict[str, Any]:
         if self._bound is None:
-            self._bound = self.function.arguments.bind(*self.args, **self.kwargs)
+            try:
+                self._bound = self.function.arguments.bind(*self.args, **self.kwargs)
+            except TypeError as error:
+                if hasattr(self.function.body, "__wrapped__"):
+                    error.add_note("A decorator that adds or removes arguments must go above useby's, not below it.")
+                raise
         return self._bound
 
     def identify(self) -> None:
@@ -120,12 +125,14 @@ class Call:
     def derive_key(self, version: "Version") -> None:
         function = self.function
         self.version, self.place, self.slot, self._call_hash = version, None, None, None
-        self.arguments = function.arguments.encode(self.bound, function.parameters.learn)
+        self.arguments = function.arguments.encode(self.bound, function.admit)
         self.key = self.key_under(self.engine.salt)
 
     def key_under(self, salt: bytes) -> str:
         # A miss needs the call's hash as well, and long arguments are slow to hash twice.
         arguments = self.arguments if len(self.arguments) < 4096 else self.call_hash.encode()
+        if self.function.reads.sees_past_key:
+            arguments += canonical(sorted(set(self.function.reads.render(self.bound, self.context.tenant))))
         return sha256(salt + self.lane.whole + self.version.digest.encode() + arguments).hexdigest()[:32]
 
     @property

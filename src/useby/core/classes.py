@@ -5,11 +5,13 @@ import typing
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
+
+_ONE_VALUE = ("__value__",)  # the fields of an enum or a URL
 
 
 def module_name(thing: object) -> str:
@@ -33,10 +35,15 @@ def _is_pydantic(cls: type) -> bool:
     return hasattr(cls, "__pydantic_fields_set__")
 
 
+def _is_url(cls: type) -> bool:
+    """Whether it is one of pydantic's, such as HttpUrl."""
+    return cls.__module__.startswith("pydantic") and hasattr(cls, "unicode_string")
+
+
 def _field_names(cls: Any) -> tuple[str, ...] | None:
     """The fields of a class that useby can rebuild, or None for any other class."""
-    if issubclass(cls, Enum):
-        return ("__value__",)
+    if issubclass(cls, Enum) or _is_url(cls):
+        return _ONE_VALUE
     if issubclass(cls, Struct):
         return cls.__struct_fields__  # type: ignore[no-any-return]
     if issubclass(cls, tuple):
@@ -57,20 +64,21 @@ def take_apart(value: Any, names: tuple[str, ...]) -> tuple[dict[str, Any], Any]
     """An instance's fields, and whatever other state it holds."""
     if isinstance(value, Enum):
         return {"__value__": value.value}, None
+    if names == _ONE_VALUE:
+        return {"__value__": str(value)}, None
     fields = asdict(value) if isinstance(value, Struct) else {name: getattr(value, name) for name in names}
-    if _is_pydantic(type(value)):
-        return fields, [
-            sorted(value.__pydantic_fields_set__),
-            value.__pydantic_extra__,
-            value.__pydantic_private__,
-        ]
     state = getattr(value, "__dict__", {})
+    if _is_pydantic(cls := type(value)):
+        rest = [sorted(value.__pydantic_fields_set__), value.__pydantic_extra__, value.__pydantic_private__]
+        # Such as an ORM's, without which the fields of an SQLModel row cannot be read.
+        others = [name for name in state.keys() - fields if not isinstance(getattr(cls, name, None), cached_property)]
+        return fields, [*rest, {name: state[name] for name in sorted(others)}] if others else rest
     return fields, {name: state[name] for name in state if name not in fields and name != "__orig_class__"} or None
 
 
 def rebuild(cls: Any, fields: dict[str, Any], rest: Any) -> Any:
     """The inverse of `take_apart`. Validators do not run again: they need not be idempotent."""
-    if issubclass(cls, Enum):
+    if "__value__" in fields:
         return cls(fields["__value__"])
     if issubclass(cls, tuple):
         return tuple.__new__(cls, fields.values())
@@ -85,11 +93,16 @@ def rebuild(cls: Any, fields: dict[str, Any], rest: Any) -> Any:
     return value
 
 
+def may_change_when_rebuilt(cls: type) -> bool:
+    """A URL and a msgspec model are rebuilt by their constructors."""
+    return _is_url(cls) or (issubclass(cls, Struct) and hasattr(cls, "__post_init__"))
+
+
 def attributes_of(cls: Any, fields: dict[str, Any], rest: Any) -> dict[str, Any]:
     """What to set on a blank instance of a dataclass or a pydantic model."""
     if not _is_pydantic(cls):
         return fields | rest if rest else fields
-    attributes = {"__dict__": fields, "__pydantic_fields_set__": set(rest[0])}
+    attributes = {"__dict__": fields | rest[3] if rest[3:] else fields, "__pydantic_fields_set__": set(rest[0])}
     if not cls.__pydantic_root_model__:
         attributes |= {"__pydantic_extra__": rest[1], "__pydantic_private__": rest[2]}
     return attributes
@@ -109,6 +122,13 @@ def annotations_of(owner: Any, names: dict[str, Any]) -> dict[str, Any]:
                 holder = type("Holder", (), {"__annotations__": {name: annotation}})
                 resolved |= typing.get_type_hints(holder, space, {**space, **names})
     return resolved
+
+
+def is_generic(annotation: Any) -> bool:
+    """Whether it leaves a class for the call to choose."""
+    if annotation is typing.Self or isinstance(annotation, typing.TypeVar):
+        return True
+    return any(map(is_generic, typing.get_args(annotation)))
 
 
 def classes_in(annotations: Iterable[Any], names: dict[str, Any]) -> list[type]:

@@ -6,24 +6,26 @@ only ever taken from those that the caller supplies: the bytes name one, but can
 
 import gc
 import hashlib
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
+from types import CoroutineType
 from typing import Any
 from uuid import UUID
 
 import msgspec
 from msgspec.msgpack import Decoder, Encoder, Ext
 
-from useby.core.classes import class_name, field_names, is_importable, rebuild, take_apart
+from useby.core.classes import class_name, field_names, is_importable, may_change_when_rebuilt, rebuild, take_apart
 
 MAX_DEPTH = 64
 MAX_ITEMS = 16 * 2**20
 
 _PLAIN = frozenset({str, int, float, bool, type(None), list, dict})
+_FACTORIES = (None, list, dict, set, int, float, str, Counter)  # their order is stored data
 _BIG_INT, _ODD_TEXT, _PAIRS, _INSTANCE, _CLASS = range(1, 6)
 _encode = Encoder().encode
 _encode_sorted = Encoder(order="deterministic").encode
@@ -68,6 +70,12 @@ def _moment(cls: Any) -> Callable[[Any], Any]:
     return lambda parts: cls.fromisoformat(parts[0]).replace(tzinfo=_zone(parts[1]), fold=parts[2])
 
 
+def _default_dict_apart(mapping: defaultdict[Any, Any]) -> Any:
+    if mapping.default_factory not in _FACTORIES:
+        raise Unencodable("a defaultdict with a factory of your own has no stable encoding")
+    return [_FACTORIES.index(mapping.default_factory), dict(mapping)]
+
+
 # Type: its extension code, how to take it apart, how to rebuild it. Codes are stored data: never reuse one.
 _BUILTINS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = {
     tuple: (10, list, tuple),
@@ -91,6 +99,7 @@ _BUILTINS: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = 
     deque: (24, lambda queue: [list(queue), queue.maxlen], lambda parts: deque(*parts)),
     type(Path()): (25, str, Path),
     PurePosixPath: (26, str, PurePosixPath),
+    defaultdict: (27, _default_dict_apart, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
 }
 _REBUILD: dict[int, Callable[[Any], Any]] = {code: build for code, _, build in _BUILTINS.values()} | {
     _BIG_INT: lambda data: int.from_bytes(data, signed=True),
@@ -140,8 +149,12 @@ class _Lowering:
                 parts.sort(key=_encode)
             return Ext(builtin[0], _encode(parts))
         if self.canonical and isinstance(value, type) and is_importable(value):
+            if field_names(value) is not None:
+                self.admit(value)
             return Ext(_CLASS, _encode(class_name(value)))
         if (names := field_names(cls)) is None:
+            if cls is CoroutineType:
+                raise Unencodable("it is a coroutine: await it, or put useby's decorator on the async function")
             raise Unencodable(f"a value of type {cls.__name__} has no stable encoding")
         self.admit(cls)
         try:
@@ -208,8 +221,7 @@ class Codec:
         for cls in met:
             if self._classes.get(class_name(cls)) is not cls:
                 raise Unencodable(f"{cls.__name__} is not in the return annotation, so it could not be restored")
-        # A msgspec model is rebuilt by its constructor, which may change it.
-        if any(issubclass(cls, msgspec.Struct) and hasattr(cls, "__post_init__") for cls in met):
+        if any(map(may_change_when_rebuilt, met)):
             try:
                 same = _encode(_Lowering(False, _anything).lower(self.decode(data), MAX_DEPTH)) == data
             except Undecodable:

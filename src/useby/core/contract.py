@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import iscoroutinefunction
 from typing import Any, Literal, TypedDict, TypeVar
 
 from msgspec import Struct
@@ -135,7 +136,7 @@ def one_of(value: object, choices: Iterable[Word], what: str) -> Word:
 def _checked(test: Callable[[Any], object], wanted: str) -> Callable[[Any, str], Any]:
     def check(value: Any, what: str) -> Any:
         if not test(value):
-            raise ContractError(f"{what} must be {wanted}, not {value!r}.")
+            raise ContractError(f"{what} must be {wanted}, not {'the text ' * isinstance(value, str)}{value!r}.")
         return value
 
     return check
@@ -207,7 +208,7 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
     ),
     "same_answer": _function,
     "max_error": _checked(lambda value: type(value) in (int, float) and 0 <= value < 1, "a share, such as 0.01"),
-    "store_if": _function,
+    "store_if": _checked(lambda test: callable(test) and not iscoroutinefunction(test), "a function that is not async"),
     "key": _checked(
         lambda value: isinstance(value, Mapping) and all(map(callable, value.values())),
         'a dict of functions, such as {"ctx": lambda c: c.user_id}',

@@ -1,6 +1,7 @@
 """Reads useby.toml."""
 
 import os
+import re
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ def load_contract_file(path: str | os.PathLike[str] | None) -> ContractFile:
     """Each entry's options by kind and name. Only the default file may be absent."""
     if path is None or (path == DEFAULT_PATH and not os.path.lexists(path)):
         return {}
+    text = ""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
@@ -31,8 +33,11 @@ def load_contract_file(path: str | os.PathLike[str] | None) -> ContractFile:
     except OSError as error:
         raise ContractError(f"Cannot read the contract {os.path.abspath(path)}: {error.strerror}.") from error
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        # As a repr, the line shows what an editor hides, such as a no-break space.
+        at = re.search(r"at line (\d+)", str(error))
+        shown = "The line is " + repr(text.split("\n")[int(at[1]) - 1][:120]) + ". " if at else ""
         raise ContractError(
-            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in ttl = "15m".'
+            f'{path} is not valid TOML: {error}. {shown}Text needs straight quotes, as in ttl = "15m".'
         ) from error
     entries: ContractFile = {}
     for section, tables in document.items():

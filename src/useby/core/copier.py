@@ -53,6 +53,8 @@ def _plan(value: Any) -> Copier | None:
     if (names := field_names(cls)) is None or (isinstance(value, Struct) and hasattr(cls, "__post_init__")):
         raise _NoShortcut
     fields, rest = take_apart(value, names)
+    if "__value__" in fields:  # a URL
+        return None
     if isinstance(value, Struct | tuple):
         copy_fields, copy_rest = _plan_container(fields), _copier(rest)
         return lambda: rebuild(cls, copy_fields(), copy_rest())

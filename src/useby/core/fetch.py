@@ -80,9 +80,8 @@ class Fetch:
             raise
         try:
             await self.keep(io, entry)
-            if frame.is_rejected and entry.models:
-                with suppress(StoreUnavailable):
-                    await call.engine.link.invalidate(io, [clean_tag(VALUE + model) for model in entry.models])
+            if frame.is_rejected:
+                await self._drop_models(io)
         except BaseException as error:
             call.report_error(error, frame.usd)
             raise
@@ -132,12 +131,19 @@ class Fetch:
                 link.abandon(lease)  # this may be a finalizer, which must not wait on a lock
             else:
                 await link.give_up(io, lease)
+                if self.frame.is_rejected:
+                    await self._drop_models(io)
             if may_fall_back and isinstance(error, Exception) and freshness_of(call.context) == "stale-ok":
                 result = await self._stale(io, error)
         finally:
             if result is None:
                 call.report_error(error, self.frame.usd)
         return result
+
+    async def _drop_models(self, io: IO) -> None:
+        if (inherited := self.frame.inherited) is not None and inherited.models:
+            with suppress(StoreUnavailable):
+                await self.call.engine.link.invalidate(io, [clean_tag(VALUE + model) for model in inherited.models])
 
     def _close(self) -> None:
         self.frame.close()
@@ -153,8 +159,15 @@ class Fetch:
             seconds, usd = seconds + frame.inherited.seconds_saved, usd + frame.inherited.usd
         if value is None and function.kind == "answer":
             frame.reject("the answer is None")
-        elif contract.store_if is not None and not contract.store_if(value):
-            frame.reject("store_if rejected it")
+        elif contract.store_if is not None:
+            is_good = False
+            try:
+                is_good = bool(contract.store_if(value))
+            finally:  # a validator may reject by raising
+                if not is_good:
+                    frame.reject("store_if rejected it")
+        if self.lease is not None and not frame.unfit and function.has_left(call.version, call.context):
+            frame.spoil("its version changed while it ran")
         if encoded is None:
             encoded = self._encode(value)
         if len(encoded) > MAX_VALUE_BYTES and not function.is_real_time:

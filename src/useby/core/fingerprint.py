@@ -207,6 +207,11 @@ class Fingerprint:
             self._captures.append(None)
         else:
             self._object(name, value)
+        if cached is None and callable(value):
+            # A decorator may keep the function inside an object, as lru_cache does.
+            for layer in _layers(value)[1:]:
+                if type(layer) is FunctionType and id(layer) not in self._visited:
+                    self._function(layer, captured=True)
 
     def _object(self, name: str, value: object) -> None:
         self.objects.append(name)

@@ -3,20 +3,23 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import count
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from useby.core.arguments import Arguments
-from useby.core.classes import annotations_of, classes_in, module_name
+from useby.core.classes import annotations_of, classes_in, is_generic, module_name
 from useby.core.codec import Codec, Unencodable, canonical, digest
 from useby.core.contract import Contract
 from useby.core.errors import ContractError
 from useby.core.fingerprint import MISSING, Fingerprint, cell_value
 from useby.core.idempotency_key import IdempotencyKey
+from useby.core.scope import Context
 from useby.core.tags import Tagger
+from useby.core.threads import run_in
 
 if TYPE_CHECKING:
     from useby.core.engine import Engine
@@ -34,10 +37,15 @@ class Version(Struct, frozen=True, gc=False):
     local: str  # the digest, for one `Function`: an equal one may decode to other classes
 
 
-def default_name(body: Callable[..., Any]) -> str:
-    """`get_stock`, or `Shop.get_stock` for a method."""
+def _without_partials(body: Callable[..., Any]) -> Callable[..., Any]:
     while isinstance(body, partial):
         body = body.func
+    return body
+
+
+def default_name(body: Callable[..., Any]) -> str:
+    """`get_stock`, or `Shop.get_stock` for a method."""
+    body = _without_partials(body)
     return str(getattr(body, "__qualname__", type(body).__qualname__)).rpartition("<locals>.")[2]
 
 
@@ -57,7 +65,7 @@ class Function:
         self.contract = contract
         self.engine = engine
         self.name = contract.name
-        self.label = label or f"{module_name(body)}:{contract.name}"
+        self.label = label or f"{module_name(_without_partials(body))}:{contract.name}"
         self.kind = contract.kind
         shape = body if inspect.isroutine(body) or isinstance(body, partial) else type(body).__call__
         self.is_async = inspect.iscoroutinefunction(shape) or inspect.isasyncgenfunction(shape)
@@ -74,7 +82,10 @@ class Function:
         self.idempotency_key = IdempotencyKey(contract, self.arguments) if contract.idempotency_key else None
         self.finder: Finder | None = None
         self.call_prefix = canonical(contract.name)
-        self._annotated = inspect.unwrap(shape.func if isinstance(shape, partial) else shape)
+        self._annotated = inspect.unwrap(_without_partials(shape))
+        self.wraps_stream = not self.is_stream and (
+            inspect.isgeneratorfunction(self._annotated) or inspect.isasyncgenfunction(self._annotated)
+        )
         self._names = dict(names or {})
         declared = {option: getattr(contract, option) for option in _VERSIONED}
         declared |= {f"versions[{name!r}]": value for name, value in (contract.versions or {}).items()}
@@ -107,6 +118,23 @@ class Function:
         """The codec of its arguments. It also learns each class that a call brings."""
         return Codec(classes_in([hint for name, hint in self._annotations.items() if name != "return"], self._names))
 
+    @cached_property
+    def admit(self) -> Callable[[type], None]:
+        """Told of each class that a call brings. Under `-> T` or `-> Self`, the value may be of that class too."""
+        if not is_generic(self._annotations.get("return")):
+            return self.parameters.learn
+
+        @lru_cache(maxsize=512)
+        def reached_from(cls: type) -> list[type]:
+            return classes_in([cls], self._names)
+
+        def learn(cls: type) -> None:
+            self.parameters.learn(cls)
+            for each in reached_from(cls):
+                self.values.learn(each)
+
+        return learn
+
     @property
     def captured_objects(self) -> list[str]:
         """The captured objects that keep its entries to this process."""
@@ -130,6 +158,13 @@ class Function:
         if version is None:
             version = self._read_version()
         return self._with_asked_parts(version) if self._asked else version
+
+    def has_left(self, version: Version, context: Context) -> bool:
+        """Whether a body that began under `version` may have read the next one's corpus, prompt or constants."""
+        try:
+            return (run_in(context, self.version) if self._asked else self.version()).digest != version.digest
+        except Exception:
+            return True
 
     def fixed_version(self) -> Version:
         """The version as last read, without the parts that are asked on every call."""
@@ -197,7 +232,15 @@ def _describe_tool(tool: Callable[..., Any]) -> list[object]:
 
 def local_names(depth: int) -> dict[str, Any]:
     """The classes among a caller's local names, for annotations that are written as text."""
-    frame = sys._getframe(depth + 1)
-    if frame.f_locals is frame.f_globals:
-        return {}
-    return {name: value for name, value in frame.f_locals.items() if isinstance(value, type)}
+    frame: FrameType | None = sys._getframe(depth + 1)
+    names: dict[str, Any] = {}
+    while frame is not None and (space := frame.f_locals) is not frame.f_globals:
+        names = {name: value for name, value in space.items() if issubclass(type(value), type)} | names
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            # Before Python 3.13 this is a copy that the frame keeps, and with it whatever the caller goes on to
+            # delete. A fourth reference is the caller's own `locals()`.
+            if sys.version_info < (3, 13) and sys.getrefcount(space) <= 3:
+                space.clear()
+            break
+        frame = frame.f_back  # from a class's body to where the class is defined
+    return names

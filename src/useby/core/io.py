@@ -43,6 +43,11 @@ def complete(steps: Coroutine[Any, Any, T]) -> T:
         steps.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        # Python's stand-in for a StopIteration that passed through a coroutine. A sync caller knows of none.
+        if isinstance(error.__cause__, StopIteration) and error.args == ("coroutine raised StopIteration",):
+            raise error.__cause__ from None
+        raise
     steps.close()
     raise RuntimeError("useby's blocking driver was asked to await.")
 
@@ -88,7 +93,7 @@ class _Awaiting:
         await _asyncio().sleep(seconds)
 
     async def block(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
-        waiting: Awaitable[T] = _asyncio().to_thread(function, *args)
+        waiting: Awaitable[T] = _asyncio().to_thread(_without_stop_iteration, function, *args)
         return await waiting
 
     async def together(self, jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:
@@ -96,6 +101,14 @@ class _Awaiting:
 
     def worker(self) -> object:
         return _asyncio().current_task()
+
+
+def _without_stop_iteration(function: Callable[[*Ts], T], *args: *Ts) -> T:
+    """A future cannot hold one, and would never be done."""
+    try:
+        return function(*args)
+    except StopIteration as error:
+        raise RuntimeError("a function raised StopIteration") from error
 
 
 def _asyncio() -> Any:

@@ -3,15 +3,12 @@
 import marshal
 from collections.abc import Sequence
 from gc import get_referents
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from useby.core.copier import Copier
 from useby.core.entry import Entry
 from useby.core.scope import Reading
 from useby.core.stats import Hits
-
-if TYPE_CHECKING:
-    pass
 
 MAX_BYTES = 48 * 2**20
 _SLOT_BYTES = 1_800

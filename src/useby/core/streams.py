@@ -1,13 +1,14 @@
 """Drives generators: each item is passed on as it comes, and the whole is stored once it is exhausted."""
 
 from collections.abc import AsyncGenerator, Generator, Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from useby.core.begin import begin
 from useby.core.call import Call, Work
-from useby.core.codec import ANY, Unencodable, join_items
+from useby.core.codec import ANY, Undecodable, Unencodable, join_items
 from useby.core.entry import MAX_VALUE_BYTES
 from useby.core.io import AWAITING, BLOCKING, IO, complete
 from useby.core.result import Result
@@ -21,7 +22,8 @@ class Stream:
         """Without `keeps_items`, a stream that cannot be stored holds no memory, and its result no data."""
         self.call = call
         contract = call.function.contract
-        self._keeps_items = keeps_items or contract.store_if is not None or contract.compare is not None
+        self._is_judged = contract.store_if is not None or contract.compare is not None
+        self._keeps_items = keeps_items or self._is_judged
         self._result: Result[Any] | None = None
         self._items: list[Any] = []
         self._encoded: list[bytes] | None = []
@@ -91,6 +93,9 @@ class Stream:
         if returned is not None:
             self._work.spoil("the generator has a return value")
         encoded = b"" if self._encoded is None else join_items(self._encoded)
+        if self._is_judged and encoded and not self.call.function.is_real_time:
+            with suppress(Undecodable):  # the reader may have changed the items that it was given
+                self._items = self.call.function.values.decode(encoded)
         self._result = await self._work.finish(io, self._items, encoded)
 
     async def fail(self, io: IO, error: BaseException) -> list[Any] | None:

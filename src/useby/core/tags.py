@@ -62,7 +62,7 @@ class Template:
                 else:
                     items = value if _is_several(value) else [value]
                     pieces.append([literal + self._text(item, spec or "", conversion) for item in items])
-            except (LookupError, AttributeError, TypeError, ValueError) as error:
+            except (LookupError, AttributeError, TypeError, ValueError, OverflowError) as error:
                 raise ContractError(f"{self._where} cannot be filled in: {error!r}.") from error
         if len(pieces) == 1:
             return pieces[0]
@@ -91,6 +91,9 @@ class Tagger:
         self._callable = self._adapt(tags) if callable(tags) else None
         self._templates = [] if callable(tags) else [Template(text, self._where) for text in tags]
         names = {name for template in self._templates for name in template.names}
+        # Calls that the key would join may differ in their tags, and an entry holds only its own call's.
+        altered = {*contract.ignore, *contract.key, contract.question} - {None}
+        self.sees_past_key = bool(altered if callable(tags) else altered & names)
         if callable(tags):
             names = {"tenant"} & set(inspect.signature(tags).parameters)
         arguments.check_names(sorted(names - {"tenant"}), option)

@@ -1,7 +1,9 @@
-"""Carries useby's context, and nothing else, into threads."""
+"""Carries useby's context, and nothing else, into threads, and keeps it out of worker processes."""
 
 import functools
 import inspect
+import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
@@ -43,12 +45,20 @@ def bind(function: Callable[P, T]) -> Callable[P, T]:
     return cast(Callable[P, T], bound_async if inspect.iscoroutinefunction(function) else bound)
 
 
+def _leave_context_behind() -> None:
+    """A pool forks its workers at its first job, and they go on to serve others. A bare `fork` goes on in its block."""
+    if current.get() is not ROOT and (util := sys.modules.get("multiprocessing.util")):
+        util.register_after_fork(run_in, lambda _: current.set(ROOT))
+
+
 def follow_threads() -> None:
     """Wrap `ThreadPoolExecutor.submit` and `Thread.start`, once."""
     if not _installed.acquire(blocking=False):
         return
     from concurrent.futures import ThreadPoolExecutor
 
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_leave_context_behind)
     plain_submit: Callable[..., Any] = ThreadPoolExecutor.submit
     plain_start = threading.Thread.start
 
