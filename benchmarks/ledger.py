@@ -81,14 +81,16 @@ class Shop:
         with self.cache.replay(id):
             yield from map(self.search, skus)
 
-    def timer(self, replay, skus):
-        """Times `replay`, having checked that it gives the recorded values and does not reach the source."""
-        before = self.source_calls
-        if sum(value == self.result(sku) for sku, value in zip(skus, replay(), strict=True)) != len(skus):
+    def time_replay(self, replay, skus):
+        """The time includes checking that it gives the recorded values, so that no slow replay has to run twice."""
+        before, started = self.source_calls, time.perf_counter()
+        same = sum(value == self.result(sku) for sku, value in zip(skus, replay(), strict=True))
+        taken = time.perf_counter() - started
+        if same != len(skus):
             raise SystemExit("A replay gave other values.")
         if self.source_calls != before:
             raise SystemExit("A replay reached the source.")
-        return partial(seconds_of, lambda: deque(replay(), maxlen=0))
+        return taken
 
 
 def cassette_replay(shop, skus):
@@ -127,10 +129,10 @@ def beside_vcrpy(quick):
             shop, skus = Shop(stack, payload), range(steps)
             shop.record("run", skus)
             replays = {"useby": partial(shop.replay, "run", skus), "vcrpy": cassette_replay(shop, skus)}
-            timers = {name: shop.timer(replay, skus) for name, replay in replays.items()}
+            timers = {name: partial(shop.time_replay, replay, skus) for name, replay in replays.items()}
             if steps < 1000:
-                times = interleave(timers, 7)
-            else:  # vcrpy's time grows with the square, so it gets one turn, warmed up by the check
+                times = interleave(timers, 5)
+            else:  # vcrpy's time grows with the square, so it gets one turn, warmed up by the rows before
                 times = interleave({"useby": timers["useby"]}, 7) | {"vcrpy": timers["vcrpy"]()}
             yield Row(f"Replay {steps:,} steps of {size}", *times.values(), target)
 
@@ -141,7 +143,7 @@ def growth(quick):
         for steps in (10, 100) if quick else (1_000, 10_000, 100_000):
             shop.record_in_tasks("run", range(recorded, steps), callers=500)
             recorded = steps
-            timer = shop.timer(partial(shop.replay, "run", range(steps)), range(steps))
+            timer = partial(shop.time_replay, partial(shop.replay, "run", range(steps)), range(steps))
             taken = statistics.median(timer() for _ in range(3 if steps < 100_000 else 1))
             first = first or taken / steps
             yield [f"{steps:,}", duration(taken), duration(taken / steps), f"{taken / steps / first:.2f}x"]
@@ -175,7 +177,7 @@ def outside_a_run(quick):
 
 
 def inside_a_run(quick):
-    steps, rounds = (CALLERS, 1) if quick else (20 * CALLERS, 5)
+    steps, rounds = (CALLERS, 1) if quick else (10 * CALLERS, 3)
     with ExitStack() as stack:
         shop, commits = Shop(stack), []
         ledger = shop.cache.archive.ledger

@@ -24,14 +24,15 @@ Access = Literal["read", "glance", "lazy", "eager", "durable", "exclusive", "tid
 LAZY_PATIENCE, PATIENCE = 0.2, 10.0
 
 # To fill in: {serial} is a generated integer primary key, {bytes} a binary type, and {keyed} ends a narrow table.
+# Blobs and snapshots have no NOT NULL: if a many-row insert could fail, SQLite copies each page that it touches.
 SCHEMA = """
 CREATE TABLE totals (name TEXT PRIMARY KEY, amount BIGINT NOT NULL) {keyed};
 INSERT INTO totals VALUES ('loose bytes', 0);
-CREATE TABLE blobs (digest {bytes} PRIMARY KEY, data {bytes} NOT NULL);
+CREATE TABLE blobs (digest {bytes} PRIMARY KEY, data {bytes});
 CREATE TABLE snapshots (
-    cache_id TEXT PRIMARY KEY, tenant TEXT NOT NULL, first_seen DOUBLE PRECISION NOT NULL,
-    last_seen DOUBLE PRECISION NOT NULL, keep_until DOUBLE PRECISION NOT NULL, promised_until DOUBLE PRECISION NOT NULL,
-    in_run INTEGER NOT NULL, size BIGINT NOT NULL, arguments {bytes}, value {bytes}, body {bytes} NOT NULL
+    cache_id TEXT PRIMARY KEY, tenant TEXT, first_seen DOUBLE PRECISION, last_seen DOUBLE PRECISION,
+    keep_until DOUBLE PRECISION, promised_until DOUBLE PRECISION, in_run INTEGER, size BIGINT,
+    arguments {bytes}, value {bytes}, body {bytes}
 );
 CREATE INDEX snapshots_to_drop ON snapshots (promised_until, keep_until, size) WHERE in_run = 0;
 CREATE INDEX snapshots_by_arguments ON snapshots (arguments) WHERE arguments IS NOT NULL;
