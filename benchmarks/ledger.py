@@ -18,9 +18,11 @@ from tempfile import TemporaryDirectory
 
 import apsw
 import records
+from msgspec.structs import replace
 from timing import Row, duration, interleave, machine, per_call, print_ratios, print_table, verdict
 
 import useby
+from useby.core.codec import ANY, canonical
 
 KB = records.search_results(1_000)
 CALLERS = 32
@@ -61,14 +63,26 @@ class Shop:
             for sku in skus:
                 self.search(sku)
 
-    def record_in_tasks(self, id, skus, callers=CALLERS):
+    def lengthen(self, id, skus):
+        """Adds steps like the run's first straight to the ledger: recording 100,000 would take most of the time."""
+        ledger, key = self.cache.archive.ledger, ("", id)
+        first = ledger.steps(key, limit=1)[0].step
+
+        def step(sku):
+            call = {"arguments": canonical({"sku": sku}), "value": ANY.encode(self.result(sku))}
+            return key, replace(first, number=sku + 1, cache_id=f"search_{sku:032x}", **call)
+
+        for start in range(0, len(skus), 5_000):
+            ledger.append([step(sku) for sku in skus[start : start + 5_000]])
+
+    def record_in_tasks(self, id, skus):
         async def caller(share):
             for sku in share:
                 await self.asearch(sku)
 
         async def run():
             async with self.cache.run(id):
-                await asyncio.gather(*(caller(skus[first::callers]) for first in range(callers)))
+                await asyncio.gather(*(caller(skus[first::CALLERS]) for first in range(CALLERS)))
 
         asyncio.run(run())
 
@@ -139,9 +153,10 @@ def beside_vcrpy(quick):
 
 def growth(quick):
     with ExitStack() as stack:
-        shop, recorded, first = Shop(stack), 0, None
+        shop, recorded, first = Shop(stack), 1, None
+        shop.record("run", [0])
         for steps in (10, 100) if quick else (1_000, 10_000, 100_000):
-            shop.record_in_tasks("run", range(recorded, steps), callers=500)
+            shop.lengthen("run", range(recorded, steps))
             recorded = steps
             timer = partial(shop.time_replay, partial(shop.replay, "run", range(steps)), range(steps))
             taken = statistics.median(timer() for _ in range(3 if steps < 100_000 else 1))

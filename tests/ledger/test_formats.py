@@ -1,7 +1,7 @@
 """What is stored for ever. If one of these fails, old ledgers no longer match: change the code, not the value."""
 
 import struct
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, deque, namedtuple
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -162,3 +162,37 @@ def test_an_argument_s_class_may_move_to_another_module(cache):
     with cache.replay("r"), pytest.raises(useby.ReplayMiss):
         ship(orders("shop.models", "Refund"))
     assert len(shipped) == 1
+
+
+def order_class(kind, fields):
+    """`fields` after the first have the default "std"."""
+    typed = [(fields[0], int), *((name, str, "std") for name in fields[1:])]
+    if kind == "namedtuple":
+        return namedtuple("Parcel", fields, defaults=["std"] * (len(fields) - 1))
+    if kind == "pydantic":
+        return pydantic.create_model("Parcel", **{name: (*rest, ...)[:2] for name, *rest in typed})
+    return (make_dataclass if kind == "dataclass" else msgspec.defstruct)("Parcel", typed)
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "msgspec", "pydantic", "namedtuple"])
+def test_a_class_may_gain_a_field_with_a_default(kind):
+    def deploy(cache, cls):
+        def ship(order) -> cls:
+            shipped.append(order)
+            return order
+
+        return cache.action(name="ship")(ship), cache.action(name="once", idempotency_key="{order.id}")(ship)
+
+    shipped, old, new = [], order_class(kind, ["id"]), order_class(kind, ["id", "speed"])
+    with useby.Cache("sqlite:///store") as cache, cache.run("r"):
+        cache_id = [ship.result(old(id=1)) for ship in deploy(cache, old)][0].cache_id  # noqa: RUF015
+    with useby.Cache("sqlite:///store") as cache:
+        ship, once = deploy(cache, new)
+        for block in (cache.replay("r"), cache.run("r", retry="reuse")):
+            with block:
+                assert (type(order := ship(new(id=1))), order.id, order.speed) == (new, 1, "std")
+        assert (once(new(id=1)), len(shipped), cache.snapshot(cache_id).data) == (new(id=1), 2, {"id": 1})
+        with cache.replay("r"), pytest.raises(useby.ReplayMiss):
+            ship(new(id=1, speed="fast"))
+        with pytest.raises(useby.ContractError, match="other arguments"):
+            once(new(id=1, speed="fast"))

@@ -157,7 +157,8 @@ class Archive:
                 "tenant or principal, is past its retention, or was never seen here."
             )
         functions = [function for function in self._registry.functions() if function.name == kept.snapshot.name]
-        result = SnapshotResult(kept, value_of(kept.snapshot.value, reversed(functions)), self._clock())
+        data = value_of(kept.snapshot.value, reversed(functions), may_add_fields=False)
+        result = SnapshotResult(kept, data, self._clock())
         result.links = lambda _: self._links(kept.snapshot, None)
         return result
 

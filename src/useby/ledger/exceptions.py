@@ -10,8 +10,8 @@ from useby.core.codec import ANY, Undecodable, Unencodable, join_items
 from useby.core.errors import Error, StaleRead
 from useby.core.ledger import Raised
 from useby.ledger.capture import text
+from useby.ledger.classes import LoadedClasses, loaded_class
 from useby.ledger.library_errors import problems_of, rebuild_response, rebuild_validation_error, response_of
-from useby.ledger.restore import LoadedClasses, loaded_class
 
 _LONGEST_PART = 2**20
 _HIDDEN = "<ignored>"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from useby.core.classes import class_name
-from useby.ledger.restore import loaded_class
+from useby.ledger.classes import loaded_class
 
 _HTTP_LIBRARIES = ("httpx", "httpx2", "requests")
 _HEADERS = ("content-type", "retry-after", "retry-after-ms")  # others may hold a session

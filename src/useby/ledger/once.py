@@ -20,9 +20,9 @@ from useby.core.ledger import Action, Ledger, Step, label
 from useby.core.result import Result
 from useby.core.units import iso
 from useby.ledger.capture import arguments_as_before, arguments_of, call_fields
+from useby.ledger.classes import Comparable
 from useby.ledger.compare import differences
 from useby.ledger.exceptions import name_of
-from useby.ledger.portable import without_modules
 from useby.ledger.restore import reused
 from useby.ledger.watched import Watched
 
@@ -177,8 +177,8 @@ def _check_same_call(call: Call, claim: Action, found: Action) -> None:
     if first.walls != this.walls:
         raise KeyTaken(f"{used} by another principal, or by a tenant of another type.")
     if first.arguments != this.arguments:
-        then = ANY.decode(first.arguments)
-        if without_modules(first.arguments) != without_modules(arguments_as_before(call, then)):
+        then, comparable = ANY.decode(first.arguments), Comparable(call.function.parameters)
+        if comparable.of(first.arguments) != comparable.of(arguments_as_before(call, then)):
             raise KeyTaken(f"{used} with other arguments: {differences(then, ANY.decode(this.arguments))}.")
     if found.state == "done" and first.missing:
         raise KeyTaken(f"{used}. It completed, but its result could not be kept: {first.missing}.")

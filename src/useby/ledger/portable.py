@@ -46,18 +46,6 @@ def from_document(document: Any, cls: type[R]) -> R:
         raise Malformed(str(error)) from None
 
 
-def without_modules(data: bytes) -> bytes:
-    """An encoding whose classes have only their own names, for comparing: a deploy may have moved them."""
-    return _pack(msgspec.msgpack.decode(data, ext_hook=_without_module)) if data else data
-
-
-def _without_module(code: int, data: memoryview) -> Ext:
-    parts = msgspec.msgpack.decode(data, ext_hook=_without_module)
-    if code == _CODES["$instance"]:
-        parts[0] = parts[0].partition(":")[2]
-    return Ext(code, _pack(parts))
-
-
 def _readable(data: bytes) -> Any:
     try:
         if _exact(document := _lift(_unpack(data))) == data:

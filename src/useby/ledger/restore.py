@@ -1,67 +1,32 @@
 """Turns the ledger's records back into values and results. Nothing is ever imported for them."""
 
-import sys
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TypeVar
 
 from useby.core.call import Call
-from useby.core.classes import class_name, field_names
-from useby.core.codec import ANY, Codec, Undecodable, digest
+from useby.core.codec import ANY, Undecodable, digest
 from useby.core.entry import Decay, Entry, Source
 from useby.core.function import Function
 from useby.core.ledger import KeptSnapshot, Snapshot, Step
 from useby.core.result import Result
 from useby.core.tags import CALL, VALUE
 from useby.core.units import utc
+from useby.ledger.classes import GrownClasses, LoadedClasses
 
 T_co = TypeVar("T_co", covariant=True)
 
 
-def loaded_class(name: str, base: type) -> type | None:
-    """The subclass of `base` with this name, if its module is already imported."""
-    module, _, qualified = name.partition(":")
-    found: object = sys.modules.get(module)
-    if found is not None and "<locals>" in qualified:
-        return _latest_local_class(name, base)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)  # a module's __getattr__ could import something
-    return found if isinstance(found, type) and issubclass(found, base) else None
-
-
-def _latest_local_class(name: str, base: type) -> type | None:
-    classes, met, latest = [base], set(), None
-    for cls in classes:
-        if id(cls) not in met:
-            met.add(id(cls))
-            classes += type.__subclasses__(cls)
-            latest = cls if class_name(cls) == name else latest
-    return latest
-
-
-class LoadedClasses(Codec):
-    """Restores an instance of any class that is already imported, and any other as a dict of its fields."""
-
-    def __init__(self) -> None:
-        super().__init__(lenient=True)
-        self._found: dict[str, type | None] = {}
-
-    def _moved(self, name: str) -> type | None:
-        if name not in self._found:
-            cls = loaded_class(name, object)
-            self._found[name] = cls if cls is not None and field_names(cls) is not None else None
-        return self._found[name]
-
-
-def value_of(data: bytes, functions: Iterable[Function]) -> Any:
+def value_of(data: bytes, functions: Iterable[Function], *, may_add_fields: bool = True) -> Any:
     """Actions and real-time tools need no return annotation, and a class may have changed since."""
-    for codec in (function.values for function in functions):
+    own = [function.values for function in functions]
+    for codec in own:
         try:
             return codec.decode(data)
         except Undecodable:
             pass
     try:
-        return LoadedClasses().decode(data)
+        return (GrownClasses(own) if may_add_fields else LoadedClasses()).decode(data)
     except Undecodable:
         return ANY.decode(data)
 

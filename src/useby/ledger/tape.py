@@ -11,8 +11,8 @@ from useby.core.codec import ANY
 from useby.core.errors import did_you_mean
 from useby.core.ledger import Step
 from useby.ledger.capture import CallKey, arguments_as_before, key_of, key_of_call
+from useby.ledger.classes import Comparable
 from useby.ledger.compare import brief_call, differences, each_difference
-from useby.ledger.portable import without_modules
 
 CALL_KINDS = ("tool", "answer", "model", "action")
 StepId = tuple[int, int]
@@ -39,13 +39,13 @@ def ancestors(step: Step, calls: dict[StepId, Step]) -> Iterator[Step]:
 
 
 class Matcher:
-    """Gives a call the key that it was recorded under, even if a default argument was added or a class moved since."""
+    """Gives a call the key that it was recorded under, even if a deploy has added a default or moved a class."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self.by_name: dict[str, dict[CallKey, list[Step]]] = defaultdict(dict)
         for step in steps:
             self.by_name[step.name].setdefault(key_of(step), []).append(step)
-        self._by_bare_key: dict[str, dict[CallKey, CallKey]] = {}
+        self._alike: dict[str, tuple[Comparable, dict[tuple[bytes, str, str], CallKey]]] = {}
 
     def key_for(self, call: Call, arguments: bytes) -> CallKey:
         key = key_of_call(call, arguments)
@@ -55,14 +55,12 @@ class Matcher:
         older = key_of_call(call, arguments_as_before(call, ANY.decode(example)))
         if older in recorded:
             return older
-        if key[0] not in self._by_bare_key:
-            self._by_bare_key[key[0]] = {_bare(each): each for each in recorded}
-        by_bare_key = self._by_bare_key[key[0]]
-        return by_bare_key.get(_bare(key)) or by_bare_key.get(_bare(older), key)
-
-
-def _bare(key: CallKey) -> CallKey:
-    return key[0], without_modules(key[1]), key[2], key[3]
+        name, parameters = key[0], call.function.parameters
+        if name not in self._alike or not self._alike[name][0].is_for(parameters):
+            comparable = Comparable(parameters)
+            self._alike[name] = comparable, {(comparable.of(each[1]), *each[2:]): each for each in recorded}
+        comparable, alike = self._alike[name]
+        return alike.get((comparable.of(key[1]), *key[2:])) or alike.get((comparable.of(older[1]), *key[2:]), key)
 
 
 class Tape(Matcher):

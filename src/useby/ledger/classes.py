@@ -1,0 +1,124 @@
+"""Recorded instances, when their classes have since moved, gained fields or gone. Nothing is imported for them."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from useby.core.classes import class_name, field_names, rebuild
+from useby.core.codec import MAX_DEPTH, Codec, Undecodable, Unencodable, canonical
+
+INSTANCE = 4  # the codec's extension: a class's name, its fields, and its other state
+
+
+def loaded_class(name: str, base: type) -> type | None:
+    """The subclass of `base` with this name, if its module is already imported."""
+    module, _, qualified = name.partition(":")
+    found: object = sys.modules.get(module)
+    if found is not None and "<locals>" in qualified:
+        return _latest_local_class(name, base)
+    for part in qualified.split("."):
+        found = getattr(found, "__dict__", {}).get(part)  # a module's __getattr__ could import something
+    return found if isinstance(found, type) and issubclass(found, base) else None
+
+
+def _latest_local_class(name: str, base: type) -> type | None:
+    classes, met, latest = [base], set(), None
+    for cls in classes:
+        if id(cls) not in met:
+            met.add(id(cls))
+            classes += type.__subclasses__(cls)
+            latest = cls if class_name(cls) == name else latest
+    return latest
+
+
+class LoadedClasses(Codec):
+    """Restores an instance of any class that is already imported, and any other as a dict of its fields."""
+
+    def __init__(self) -> None:
+        super().__init__(lenient=True)
+        self._found: dict[str, type | None] = {}
+
+    def _moved(self, name: str) -> type | None:
+        if name not in self._found:
+            cls = loaded_class(name, object)
+            self._found[name] = cls if cls is not None and field_names(cls) is not None else None
+        return self._found[name]
+
+
+class GrownClasses(LoadedClasses):
+    """For code that runs now: a field that a class has gained since takes its default."""
+
+    def __init__(self, own: Iterable[Codec]) -> None:
+        super().__init__()
+        for codec in own:
+            self._classes |= codec._classes
+
+    def _moved(self, name: str) -> type | None:
+        return Codec._moved(self, name) or super()._moved(name)
+
+    def _raise_extension(self, code: int, data: memoryview) -> Any:
+        if code == INSTANCE:
+            name, recorded, _ = msgspec.msgpack.decode(data)
+            cls = self._classes.get(name) or self._moved(name)
+            names = cls and field_names(cls)
+            if names and recorded.keys() < set(names) and set(names) <= {*recorded, *(makers := _default_makers(cls))}:
+                _, fields, rest = self._decode(data)
+                return rebuild(cls, {each: fields[each] if each in fields else makers[each]() for each in names}, rest)
+        return super()._raise_extension(code, data)
+
+
+def _default_makers(cls: Any) -> dict[str, Callable[[], Any]]:
+    if issubclass(cls, tuple):
+        return {name: _constant(value) for name, value in cls._field_defaults.items()}
+    if hasattr(cls, "__pydantic_fields_set__"):
+        blank = vars(cls.model_construct())
+        return {name: _constant(value) for name, value in blank.items()}
+    is_struct = issubclass(cls, msgspec.Struct)
+    fields: Any = msgspec.structs.fields(cls) if is_struct else dataclasses.fields(cls)
+    absent = msgspec.NODEFAULT if is_struct else dataclasses.MISSING
+    return {
+        field.name: field.default_factory if field.default is absent else _constant(field.default)
+        for field in fields
+        if field.default is not absent or field.default_factory is not absent
+    }
+
+
+def _constant(value: object) -> Callable[[], Any]:
+    return lambda: value
+
+
+class Comparable:
+    """Makes one function's arguments equal if they differ only in what a deploy did to their classes."""
+
+    def __init__(self, parameters: Codec) -> None:
+        self._grown = GrownClasses([parameters])
+        self._known = dict(parameters._classes)
+
+    def is_for(self, parameters: Codec) -> bool:
+        """A function learns of classes as it is called."""
+        return parameters._classes == self._known
+
+    def of(self, arguments: bytes) -> bytes:
+        if not arguments:
+            return arguments
+        bare = _without_modules(arguments)
+        with suppress(Undecodable, Unencodable):
+            grown = _without_modules(canonical(self._grown.decode(arguments), room=MAX_DEPTH + 1))
+            return grown if len(grown) > len(bare) else bare  # an unknown class decodes as a dict, which is shorter
+        return bare
+
+
+def _without_modules(data: bytes) -> bytes:
+    return msgspec.msgpack.encode(msgspec.msgpack.decode(data, ext_hook=_without_module))
+
+
+def _without_module(code: int, data: memoryview) -> Ext:
+    parts = msgspec.msgpack.decode(data, ext_hook=_without_module)
+    if code == INSTANCE:
+        parts[0] = parts[0].partition(":")[2]
+    return Ext(code, msgspec.msgpack.encode(parts))
