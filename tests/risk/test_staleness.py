@@ -92,6 +92,14 @@ def test_an_answer_that_is_checked_on_every_read_adds_no_stale_hits(cache, clock
     assert (figure(cache, "ask")["rate"], figure(cache, "ask")["changes"]) == (0, 0)
 
 
+def test_an_answer_made_from_a_stale_input_counts_though_it_is_no_hit(memory, clock):
+    history = changing({"a": HOUR}, 5 * DAY, clock())
+    read, _ = tool_over(history, memory, clock, volatility="hours-fresh", ttl="30m")
+    ask = memory.answer(name="ask", volatility="static", ttl="1m", model="m", prompt="p")(lambda key: read(key))
+    share, found = stale_share(history, make_reads(history, 10 * MINUTE), clock, ask), figure(memory, "ask")
+    assert found["low"] < share < found["high"]
+
+
 def audited(cache, name="read"):
     cache.engine.policy.auditor.wait()
     return figure(cache, name)["audited"]

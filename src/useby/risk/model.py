@@ -56,6 +56,7 @@ class Finding(Struct, frozen=True, gc=False):
     fewest: float  # stale, if there was only one change
     most: float  # ... and if there were as many as the looks allow
     rate: float  # the key's changes a second
+    born_stale: float = 0.0  # the chance that the read which made the value got it from an input already stale
 
 
 class Pace(Struct, array_like=True, gc=False):
@@ -140,7 +141,9 @@ class Habit(Struct, array_like=True):
         if self.streak >= _LOST:
             likely, highest = max(likely, 3.0), max(highest, 30.0)
         stale, fewest, most = (reads * span * _stale_share(each, span / gap) for each in (likely, 0.0, highest))
-        return Finding(hits, ages, stale, fewest, most, rate), changes
+        early = min(max(look.served_from - look.since, 0.0) / gap, 1.0)
+        born_stale = math.expm1(-likely * early) / math.expm1(-likely) if likely else early
+        return Finding(hits, ages, stale, fewest, most, rate, born_stale), changes
 
 
 class Likeness(Struct, array_like=True, gc=False):
@@ -216,10 +219,11 @@ class Budget(Struct, array_like=True):
         self.looks = self.looks * keep + 1
         self.reads = self.reads * keep + reads
         self.read_seconds = self.read_seconds * keep + reads * (look.at - look.since)
-        self.stale = self.stale * keep + finding.stale
+        stale = finding.stale + finding.born_stale
+        self.stale = self.stale * keep + stale
         self.traffic = {step: count * keep for step, count in self.traffic.items() if count > self.reads * 1e-5}
         # Little can be saved up: a quiet month must not pay for a wrong day.
-        self.debt = max(self.debt + finding.stale - _MARGIN * risk * reads, -0.1 * risk * self.reads)
+        self.debt = max(self.debt + stale - _MARGIN * risk * reads, -0.1 * risk * self.reads)
 
     def aim(self, risk: float) -> float:
         """The share of stale reads to plan for, if the measured share is to come out within `risk`."""

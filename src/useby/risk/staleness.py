@@ -28,6 +28,7 @@ def count_look(counts: MutableMapping[str, float], look: Look, finding: Finding,
         counts["looks:stale_squared"] += finding.stale**2
         counts["looks:fewest_stale"] += finding.fewest
         counts["looks:most_stale"] += finding.most
+        counts["looks:born_stale"] += finding.born_stale
 
 
 def staleness(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,9 +52,11 @@ def staleness(row: Mapping[str, Any]) -> dict[str, Any]:
         }
     if looks.get("hits") and looks.get("age_seconds"):
         shares = _shares_of_hits(looks, row["mean_age_at_hit"] or 0.0, row["hits"])
-        report |= {
-            name: min(share, 1.0) * hit_share for name, share in zip(("rate", "low", "high"), shares, strict=True)
-        }
+        # A miss or a renewal is stale too, if a cached input was.
+        born, noise = looks.get("born_stale", 0.0), _Z * math.sqrt(looks.get("born_stale", 0.0))
+        others = born, max(born - noise, 0.0) / 1.5, (born + noise) * 1.5
+        for name, share, count in zip(("rate", "low", "high"), shares, others, strict=True):
+            report[name] = min(min(share, 1.0) * hit_share + count / reads, 1.0)
     return report
 
 
