@@ -294,6 +294,15 @@ def test_a_recording_of_version_1_still_replays_whatever_the_order_of_its_keys(o
         assert find("A", {"é": (1, {"b": 1, "aa": 2}), "z": Decimal(1), "Z": {1: 2}}) == {"units": 5, "sizes": (1, 2)}
 
 
+@pytest.mark.parametrize("edit", [{"arguments": 1}, {"value": {"$decimal": "x"}}, {"as_of": 1e30}, {"name": None}])
+def test_a_bad_edit_of_a_recording_is_refused_by_its_path(edit):
+    recording = json.loads((FIXTURES / "recording-1.json").read_bytes())
+    recording["steps"][0] |= edit
+    Path("edited.json").write_text(json.dumps(recording))
+    with pytest.raises(useby.Error, match=r"edited\.json is damaged"):
+        recordings.load(Path("edited.json"))
+
+
 def test_equal_steps_have_equal_digests():
     spelled_out = Step(kind="note", at=1.0, confidence=float("1"), role="CALL".lower())
     assert digest_of(spelled_out) == digest_of(Step(kind="note", at=1.0)) != digest_of(Step(kind="note", at=2.0))

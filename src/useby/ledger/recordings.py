@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from useby.core.codec import ANY, Undecodable
 from useby.core.ledger import Step
+from useby.core.units import utc
 from useby.ledger.evidence import BadEvidence, check_version, replacing
 from useby.ledger.portable import Malformed, from_document, to_document
 
@@ -32,9 +34,21 @@ def load(path: Path) -> list[Step]:
     data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     check_version(data, FORMAT, VERSION, path)
     try:
-        return [from_document(_with_sorted_arguments(each), Step) for each in msgspec.json.decode(data)["steps"]]
-    except (Malformed, LookupError, TypeError, ValueError) as error:
+        return [_step(each) for each in msgspec.json.decode(data)["steps"]]
+    except (Malformed, Undecodable, LookupError, TypeError, ValueError, OverflowError, OSError) as error:
         raise BadEvidence(f"{path} is damaged: {error}.") from None
+
+
+def _step(document: Any) -> Step:
+    """People edit recordings, so what a replay would trip on later is refused now."""
+    step = from_document(_with_sorted_arguments(document), Step)
+    if step.arguments and not isinstance(ANY.decode(step.arguments), dict):
+        raise Malformed(f"the arguments of {step.name} are not an object")
+    if step.value:
+        ANY.decode(step.value)
+    for moment in (step.as_of, step.at):
+        utc(moment)
+    return step
 
 
 def _with_sorted_arguments(document: Any) -> Any:
