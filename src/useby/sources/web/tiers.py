@@ -30,7 +30,7 @@ HALF_LIVES: dict[QuestionClass, HalfLives] = {
     "slow": HalfLives(11.5 * DAY, 3 * DAY),
     "medium": HalfLives(5.3 * DAY, 20 * HOUR),
     "fast": HalfLives(DAY, 100 * MINUTE),
-    "real-time": HalfLives(HOUR, 30.0),
+    "real-time": HalfLives(5 * MINUTE, 30.0),
 }
 
 # Asking again soon would give the same.
