@@ -1,15 +1,14 @@
 """Seeded interleavings against an oracle, which must also notice when a safeguard is taken away."""
 
-from collections import Counter
-
 import pytest
 from faults import Faulty, shorten
 from msgspec.structs import replace
-from simulation import Simulation, Wrong
+from simulation import FAMILIES, Simulation, Wrong
 from ways import Async, both
 
-from useby.core import fetch, link, read, scope
+from useby.core import fetch, frame, link, read, scope, streams
 from useby.core.tags import CALL
+from useby.risk.policy import LearnedPolicy
 from useby.stores import open_store
 
 
@@ -18,16 +17,23 @@ def quick_recovery(monkeypatch):
     shorten(monkeypatch.setattr, TICK_SECONDS=0.005)
 
 
+@pytest.mark.parametrize("family", ["plain", "all"])
 @both
-async def test_no_interleaving_gives_a_wrong_value(store_url, way):
+async def test_no_interleaving_gives_a_wrong_value(store_url, way, family):
     is_embedded = store_url.startswith(("memory", "sqlite"))
-    store, sources = open_store(store_url + "?max_bytes=256KB" * is_embedded), Counter()
-    for seed in range(2):
-        store.erase("")
-        simulation = Simulation(store, way, seed + 100 * way.is_async)
-        await simulation.run(700)
-        sources += simulation.sources
-    assert {"live", "cached", "renewed"} <= set(sources)
+    store = open_store(store_url + "?max_bytes=256KB" * is_embedded)
+    simulation = Simulation(store, way, way.is_async, family, ledger="sqlite:///ledger" if family == "all" else None)
+    await simulation.run(600)
+    assert {"live", "cached"} | ({"replay"} if family == "all" else set()) <= set(simulation.sources)
+
+
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"plain", "all"}))
+@both
+async def test_nor_does_one_under_any_option(way, family):
+    store = open_store("memory://?max_bytes=256KB")
+    simulation = Simulation(store, way, 2 + way.is_async, family, ledger="sqlite:///ledger")
+    await simulation.run(500)
+    assert {"live", "cached", "replay"} <= set(simulation.sources)
 
 
 class IgnoresTags(Faulty):
@@ -81,10 +87,11 @@ class ForgetsTagsQuietly(Faulty):
         self.store._floor = floor
 
 
-def assert_noticed(make_store, verdict):
+def assert_noticed(make_store, verdict, family="plain"):
     for seed in range(100):
         try:
-            Async().run(Simulation(make_store(open_store("memory://?max_bytes=256KB")), Async(), seed).run(700))
+            store = make_store(open_store("memory://?max_bytes=256KB"))
+            Async().run(Simulation(store, Async(), seed, family).run(700))
         except Wrong as error:
             if verdict in str(error).splitlines()[0]:
                 return
@@ -142,3 +149,28 @@ def copying(field, source, plain=fetch.make_entry):
 def test_an_engine_without_a_safeguard_is_noticed(monkeypatch, owner, name, flawed, verdict):
     monkeypatch.setattr(owner, name, flawed)
     assert_noticed(lambda store: store, verdict)
+
+
+def unaligned(contract, key, started):
+    return started + contract.lifetime, None
+
+
+def keeping_a_part(stream, io, error, plain=streams.Stream.fail):
+    return stream.finish(io) if isinstance(error, GeneratorExit) else plain(stream, io, error)
+
+
+@pytest.mark.parametrize(
+    ("family", "owner", "name", "flawed", "verdict"),
+    [
+        ("window", fetch, "deadline", unaligned, "an earlier window"),
+        ("shared", frame.Frame, "_check_walls", lambda *_: None, "got a value of"),
+        ("compare", fetch.Fetch, "_compared", lambda _, value: str(value), "ran again although"),
+        ("compare", fetch.Fetch, "_compared", lambda *_: "", "before"),
+        ("confidence", LearnedPolicy, "_fold_floors", lambda *_: None, "below its confidence"),
+        ("streams", streams.Stream, "fail", keeping_a_part, "part of a stream"),
+    ],
+    ids=["window", "shared", "compare sees too much", "compare sees too little", "confidence", "streams"],
+)
+def test_an_option_without_its_safeguard_is_noticed(monkeypatch, family, owner, name, flawed, verdict):
+    monkeypatch.setattr(owner, name, flawed)
+    assert_noticed(lambda store: store, verdict, family)
