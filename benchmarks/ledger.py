@@ -166,7 +166,7 @@ def growth(quick):
 
 def outside_a_run(quick):
     """Processor time of all threads, so that it counts the background work that no caller waits for."""
-    calls, rounds = (20, 2) if quick else (500, 9)
+    calls, rounds = (20, 2) if quick else (1_000, 11)
 
     def spent(shop, skus):
         started = time.process_time()

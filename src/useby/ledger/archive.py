@@ -28,6 +28,8 @@ from useby.ledger.once import Once
 from useby.ledger.restore import SnapshotResult, value_of
 
 FLUSH_SECONDS = 0.25
+# A snapshot costs over twice as much in a batch of 30 as in one of 500, so a busy process writes less often.
+BUSY_FLUSH_SECONDS, _BUSY = 1.0, 20
 COLLECT_SECONDS = 60.0
 RETRY_SECONDS = 2.0
 # Past the first, callers write the snapshots themselves. Past the second, the ledger is down and they are dropped.
@@ -36,7 +38,7 @@ _WAITING_BYTES = 1_500
 _BATCH = 2_000
 _LAST_TRIES = 5
 
-# An entry, its call's arguments, lane and sharing, and when it was read.
+# A hit: its entry, its call's arguments, lane and sharing, and when it was read.
 Sighting = tuple[Entry, bytes, Lane, int, float]
 
 
@@ -61,10 +63,11 @@ class Archive:
     def _start_over(self) -> None:
         """After a fork, what was waiting is the parent's to write."""
         self.is_behind = False
-        self._waiting: deque[Sighting] = deque()
+        self._waiting: deque[KeptSnapshot] = deque()
         self._hits: deque[Sighting] = deque()
         self._unwritten: dict[str, KeptSnapshot] = {}
         self._bytes = 0
+        self._gathering_until = 0.0
         self._writing = threading.Lock()
         self._down_until: float | None = None
         self._links_down_until: float | None = None
@@ -98,9 +101,10 @@ class Archive:
         if self._bytes > MOST_BYTES and self._down_until is not None:
             self._has_dropped = True
             return
-        (self._hits if is_hit else self._waiting).append(
-            (entry, call.arguments, call.lane, call.function.sharing, read_at)
-        )
+        if is_hit:
+            self._hits.append((entry, call.arguments, call.lane, call.function.sharing, read_at))
+        else:  # now, so that the entry is freed before the garbage collector has to walk it
+            self._waiting.append(_kept(entry, call.arguments, call.lane, call.function.sharing, read_at))
         self._bytes += _WAITING_BYTES + len(entry.value) + len(call.arguments)
         if self._bytes > BEHIND_BYTES and self._down_until is None:
             self.is_behind = True
@@ -116,7 +120,7 @@ class Archive:
         with self._writing:
             self.is_behind = False
             size, unwritten = self._bytes, self._unwritten
-            self._take(self._waiting)
+            self._take_waiting()
             for _ in range(0, len(self._hits), _BATCH):
                 self._take_hits_that_lack_one()
             while unwritten:
@@ -136,8 +140,9 @@ class Archive:
         ledger = self.ledger
         self.catch_up()
         with self._writing:
-            self._take(self._waiting)
-            self._take(self._hits)
+            self._take_waiting()
+            for _ in range(len(self._hits)):
+                self._merge(_kept(*self._hits.popleft()))
             unwritten = self._unwritten.get(cache_id)
         try:
             return ledger.snapshot(label(cache_id)) or unwritten
@@ -220,9 +225,9 @@ class Archive:
     def _is_recorded(self, call: Call) -> bool:
         return any(each.will_keep(self) for each in call.context.interceptors)
 
-    def _take(self, sightings: deque[Sighting]) -> None:
-        for _ in range(len(sightings)):
-            self._merge(sightings.popleft())
+    def _take_waiting(self) -> None:
+        for _ in range(len(self._waiting)):
+            self._merge(self._waiting.popleft())
 
     def _take_hits_that_lack_one(self) -> None:
         """Nearly all were written by whoever made them."""
@@ -234,16 +239,12 @@ class Archive:
             raise
         for sighting in hits if lacking else ():
             if sighting[0].cache_id in lacking:
-                self._merge(sighting)
+                self._merge(_kept(*sighting))
 
-    def _merge(self, sighting: Sighting) -> None:
-        entry, arguments, lane, sharing, read_at = sighting
-        if (kept := self._unwritten.get(entry.cache_id)) is not None and kept.first_seen <= entry.as_of:
-            kept.last_seen = max(kept.last_seen, read_at)
-            return
-        snapshot = snapshot_of(entry, arguments, lane, sharing)
-        last_seen = read_at if kept is None else max(kept.last_seen, read_at)
-        self._unwritten[entry.cache_id] = KeptSnapshot(snapshot, snapshot.as_of, float(last_seen))
+    def _merge(self, kept: KeptSnapshot) -> None:
+        if (other := self._unwritten.setdefault(kept.snapshot.cache_id, kept)) is not kept:
+            earlier = self._unwritten[kept.snapshot.cache_id] = kept if kept.first_seen < other.first_seen else other
+            earlier.last_seen = max(kept.last_seen, other.last_seen)
 
     def _try_flush(self) -> bool:
         try:
@@ -257,7 +258,9 @@ class Archive:
 
     def _do_chores(self) -> None:
         self.once.tend()
-        if self._waiting or self._hits or self._unwritten:
+        count, now = len(self._waiting) + len(self._hits) + len(self._unwritten), time.monotonic()
+        if count >= _BATCH or (count and now >= self._gathering_until):
+            self._gathering_until = now + BUSY_FLUSH_SECONDS if count >= _BUSY else 0.0
             self.catch_up()
 
     def _collect(self) -> None:
@@ -273,6 +276,11 @@ class Archive:
         self.once.tend()
         any(self._try_flush() for _ in range(1 if self._down_until else _LAST_TRIES))
         self.ledger.close()
+
+
+def _kept(entry: Entry, arguments: bytes, lane: Lane, sharing: int, read_at: float) -> KeptSnapshot:
+    snapshot = snapshot_of(entry, arguments, lane, sharing)
+    return KeptSnapshot(snapshot, snapshot.as_of, float(read_at))
 
 
 def archive_of(engine: Engine) -> Archive:
