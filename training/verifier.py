@@ -15,7 +15,7 @@ from useby.semantic.reading import Role, read
 QUESTIONS = Path(__file__).with_name("questions.txt")
 NEIGHBOURING = 0.55  # the similarity of two words that are on like topics, but are not synonyms
 TRUE_WEIGHT = 1.3  # of a true pair, since there are three false ones to each
-CAUTION = 0.2  # taken off the order model's log odds: chosen on pairs of the development split that it had not seen
+CAUTION = 0.6  # taken off the order model's log odds, since wrong hits bind before recall does
 HIDDEN, MEMBERS, STEPS = 12, 3, 600
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from useby.semantic.volatility import features
 
 LEAST_USES, STEPS, DECAY = 4, 400, 1e-3
-MARGIN = 0.6  # in log odds, chosen by cross-validation
+MARGIN = 0.4  # in log odds: how sure it must be to shorten a lifetime
 
 
 def fit_volatility(evergreen, freshqa):

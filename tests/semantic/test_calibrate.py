@@ -23,7 +23,7 @@ def saved(tmp_path, text):
         f'a,b,same\n{A},"{B}",1\n{A},{C},0\n',
         f"\ufeffQuestion 1;Question 2;Is duplicate\r\n{A};{B};TRUE\r\n;;\r\n\r\n{A};{C};FALSE\r\n",
         f"Our pairs, March\n\nlabel\tid\tsentence2\tsentence1\nYes \t7\t{B}\t{A}\nno\t8\t{C}\t{A}",
-        f'{A}, "{B}", 1.0\n{A}, {C}, 0.0\n',
+        f'{A}, "{B}", 1.0\n{A}, {C}, 0E+00\n',
         f"sep=|\na|b|same\n{A}|{B}|same\na|b|same\n{A}|{C}|different\n",
         "\n\n".join(json.dumps(pair._asdict()) for pair in PAIRS),
         json.dumps([{"Question_1": a, "Question_2": b, "label": int(same)} for a, b, same in PAIRS], indent=2),

@@ -53,6 +53,7 @@ DIFFERENT = """
     Can I take hydroxyzine at night? | Can I take hydralazine at night?
     Can I pay with a gift card? | Can I pay for a gift card?
     How do I talk to my manager? | How do I talk about my manager?
+    How do I write to a newspaper? | How do I write for a newspaper?
     How do I get a job? | How do I keep a job?
     How do I get a job at a big law firm in London? | What is the way to keep a job at a big law firm in London?
     What is the average salary of a software engineer at a bank in Zurich? | What is the average salary of a senior software engineer at a bank in Zurich?

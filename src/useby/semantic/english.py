@@ -61,7 +61,7 @@ LIKE_LINKS = [
     for each in (
         "in on at into onto upon of for among across around 's",
         "about on of",
-        "to for into in of",
+        "to into in of",
         "with by via through",
         "if while",
         "from of",

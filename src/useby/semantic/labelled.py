@@ -21,8 +21,8 @@ _NAMES = (
     {f"{start}{stem}" for start in ("", "is") for stem in ("same", "sameanswer", "duplicate", "match", "similar")}
     | {"label"},
 )
-_LABELS = dict.fromkeys(("1", "true", "t", "yes", "y", "same", "duplicate", "match"), True)
-_LABELS |= dict.fromkeys(("0", "false", "f", "no", "n", "different", "notduplicate", "nomatch"), False)
+_LABELS = dict.fromkeys(("true", "t", "yes", "y", "same", "duplicate", "match"), True)
+_LABELS |= dict.fromkeys(("false", "f", "no", "n", "different", "notduplicate", "nomatch"), False)
 
 Row = tuple[int, list[Any]]  # its line, and its two questions and label
 
@@ -55,7 +55,10 @@ def _plain(name: object) -> str:
 
 
 def _label(cell: object) -> bool | None:
-    return _LABELS.get(re.sub(r"[.,]0+$|[\s_]", "", str(cell).strip().lower()))
+    try:
+        return {1.0: True, 0.0: False}.get(float(str(cell).replace(",", ".")))
+    except ValueError:
+        return _LABELS.get(_plain(cell))
 
 
 def _pair(line: int, a: object, b: object, label: object) -> Labelled:
