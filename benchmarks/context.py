@@ -17,6 +17,7 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import context_styles
 from timing import duration, machine, print_table, verdict
 
 from useby.context import Conversation, PrefixDoctor, stabilise
@@ -199,12 +200,16 @@ def best(baselines, family=""):
     return min(fit, key=lambda name: baselines[name].total, default=ALONE)
 
 
+def dearer_on(ours, alone):
+    dearer = [a / b - 1 for a, b in zip(ours.costs, alone.costs, strict=True) if a > b]
+    return f"{len(dearer)} of {len(ours.costs)}" + (f", by {max(dearer):.1%} at most" if dearer else "")
+
+
 def print_costs(results):
     rows, retentions = [], []
     for trace, by_model in results.items():
         for model, (ours, baselines) in by_model.items():
             alone, rival = baselines[ALONE], baselines[best(baselines)]
-            dearer = [a / b - 1 for a, b in zip(ours.costs, alone.costs, strict=True) if a > b]
             target, is_met = {
                 ISOLATED: ("20% under the best", ours.total <= 0.8 * rival.total),
                 JOINED: ("70% under caching alone", ours.total <= 0.3 * alone.total),
@@ -217,7 +222,7 @@ def print_costs(results):
                     f"{ours.total / alone.total - 1:+.1%}",
                     *(f"{baselines[name].total / alone.total - 1:+.1%} ({name})" for name in names),
                     f"{ours.total / rival.total - 1:+.1%}",
-                    f"{len(dearer)} of {len(ours.costs)}" + (f", by {max(dearer):.1%} at most" if dearer else ""),
+                    dearer_on(ours, alone),
                     f"{target}, {verdict(is_met and ours.retention[0] >= RETENTION)}",
                 ]
             )
@@ -240,6 +245,29 @@ def print_details(traces, results, model):
     print_table(["`detail`", ISOLATED, JOINED, *RETENTIONS], rows)
 
 
+def print_styles(model, packages):
+    """These pick what they use at random, so more of it lies in long outputs than in a real agent's trace."""
+    rows = []
+    for style, each in context_styles.traces(packages).items():
+        ours, baselines = compare([(messages, needs(messages)) for messages in each], [model])[model]
+        alone, name = baselines[ALONE].total, best(baselines)
+        costs = [f"{ours.total / alone - 1:+.1%}", f"{baselines[name].total / alone - 1:+.1%} ({name})"]
+        costs.append(f"{ours.total / baselines[name].total - 1:+.1%}")
+        rows.append([style, *costs, *(f"{kept:.1%}" for kept in ours.retention)])
+    print(f"Made-up coding traces in other agents' styles, at the prices of {model}\n")
+    print_table(["Style", "useby", "Best baseline", "useby against the best", *RETENTIONS], rows)
+
+
+def print_overheads(conversations, results):
+    """What is left of the dearer conversations when the prompt's clock, which never ticks there, is not moved."""
+    rows = []
+    for model, (_, baselines) in results.items():
+        ours, alone = bill(conversations, [model], volatile=False)[model], baselines[ALONE]
+        rows.append([model, f"{ours.total / alone.total - 1:+.1%}", dearer_on(ours, alone)])
+    print("tau_airline with `volatile=False`\n")
+    print_table(["Prices", "useby", "Dearer on"], rows)
+
+
 def long_task(traces, tokens):
     """One task that never finishes, so that all of it is carried; and where it reaches this size."""
     steps, messages = [message for messages in traces for message in messages[2:]], traces[0][:2]
@@ -258,16 +286,17 @@ def print_times(traces):
             whole, format = request_for(model, messages), format_of(model)
             ends = [at - ("system" in whole) for at in range(start, start + 120) if messages[at]["role"] == "assistant"]
             requests = [whole | {"messages": whole["messages"][:end]} for end in ends]
-            calls = {"`prepare`": Conversation(format, window=10 * tokens).prepare}
+            calls = {"`prepare`": lambda: Conversation(format, window=10 * tokens).prepare}  # noqa: B023
             if tokens == 100_000 and model == "claude-sonnet-4-5":
-                calls["`stabilise`"] = partial(stabilise, format)
-                calls["`PrefixDoctor.observe`"] = partial(PrefixDoctor().observe, format)
-            for name, call in calls.items():
-                cold, *times = (cpu_seconds(call, request) for request in requests)
+                calls["`stabilise`"] = partial(partial, stabilise, format)
+                calls["`PrefixDoctor.observe`"] = lambda: partial(PrefixDoctor().observe, format)  # noqa: B023
+            for name, make in calls.items():
+                runs = [list(map(partial(cpu_seconds, make()), requests)) for _ in range(3 if tokens == 100_000 else 1)]
+                cold, *times = (min(turn) for turn in zip(*runs, strict=True))
                 median, high = statistics.median(times), statistics.quantiles(times, n=10)[-1]
                 target = f"2 ms, {verdict(median < 2e-3)}" if (name, tokens) == ("`prepare`", 100_000) else ""
                 rows.append([name, f"{tokens:,}", model, *map(duration, (median, high, cold)), target])
-    print("CPU time for a new turn\n")
+    print("CPU time for a new turn; at 100,000 tokens, each turn's quickest of three runs\n")
     print_table(["Call", "Tokens", "Model", "Median", "90th percentile", "From cold", "Target"], rows)
 
 
@@ -295,7 +324,9 @@ def main():
         traces = {name: [(messages, needs(messages)) for messages in each] for name, each in found.items()}
         results = {name: compare(conversations, models) for name, conversations in traces.items()}
         print_costs(results)
+        print_overheads(traces["tau_airline"], results["tau_airline"])
         print_details(traces, results, models[0])
+        print_styles(models[0], context_styles.PACKAGES[: 1 if arguments.quick else None])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from context.histories import FORMATS, call, ids_in, outputs, recovered, request, source, step
+from context.histories import FORMATS, ids_in, outputs, recovered, request, source, step
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
@@ -43,14 +43,9 @@ def test_a_cut_is_marked_and_comes_back_whole(format):
     assert outputs(Conversation(format).prepare(request(format, events))) == [short, LOG]
 
 
-def test_an_answer_to_recovery_is_not_cut_when_the_server_holds_the_call():
-    conversation, result = (
-        Conversation("openai-responses"),
-        {"type": "function_call_output", "call_id": "1", "output": LOG},
-    )
-    (short,) = outputs(conversation.prepare({"previous_response_id": "a", "input": [result]}))
-    answer = conversation.recover(call("openai-responses", "2", RECOVERY_TOOL, {"id": ids_in(short)[0]}))
-    assert outputs(conversation.prepare({"previous_response_id": "b", "input": [answer]})) == [LOG]
+def test_a_result_stays_whole_when_the_server_holds_its_call_which_may_be_a_recovery():
+    result = {"type": "function_call_output", "call_id": "1", "output": LOG}
+    assert outputs(Conversation("openai-responses").prepare({"previous_response_id": "a", "input": [result]})) == [LOG]
 
 
 def test_originals_are_shared_within_a_tenant_and_principal_only(cache):
@@ -240,3 +235,59 @@ def test_tests_that_passed_go_unless_they_were_asked_about():
 def test_a_file_of_records_or_settings_is_not_cut_like_a_log(call):
     table = "id,name,total\n" + "\n".join(f"{n},Customer {n},{n * 3}.50" for n in range(100))
     assert shown(*call, table) == table
+
+
+CODE = [line.partition("\t")[2] for line in source("tax").split("\n")]
+
+
+@pytest.mark.parametrize(
+    ("tool", "gutter"),
+    [
+        (("Read", {"file_path": "/a.py"}), "{:6}→"),
+        (("Read", {"file_path": "/a.py"}), "{}\t"),
+        (("read", {"filePath": "a.py"}), "{:05}| "),
+        (("read_file", {"path": "a.py"}), "{} | "),
+        (("shell", {"command": ["bash", "-lc", "nl -ba a.py | sed -n '1,160p'"]}), "{:6}\t"),
+        (("bash", {"command": "cd /repo && cat 'a.py' | head -200"}), ""),
+    ],
+)
+def test_each_agents_way_to_read_keeps_the_sought_function_and_then_what_is_asked_for_again(tool, gutter):
+    numbered = [gutter.format(number) + line for number, line in enumerate(CODE, 1)]
+    events = [
+        ("user", "tax_step_20 is wrong."),
+        step(*tool, "\n".join(numbered)),
+        step(*tool, "\n".join(numbered[8:48])),
+    ]
+    first, second = outputs(Conversation("openai-chat").prepare(request("openai-chat", events)))
+    assert "\n".join(CODE[80:83]) in re.sub(r"\n\[\d+\]", "", first)
+    assert CODE[21] not in first
+    assert all(line in first + second for line in CODE[8:48])
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "public static int round(int cents) {",
+        "static long *round(long cents)\n{",
+        "export const round = async (cents) => {",
+        "func (t *Tax) round(cents int) int {",
+    ],
+)
+def test_the_sought_function_is_found_in_other_languages(heading):
+    body = "\n".join([heading, *(f"    cents = cents * {number} + 1;" for number in range(30)), "}"])
+    listing = "\n".join([*CODE[:80], body, *CODE[80:]])
+    assert body in shown("read_file", {"path": "a.src"}, listing, asked="`Tax.round()` is wrong.")
+
+
+def test_a_short_file_that_the_user_named_stays_whole():
+    code = "\n".join(CODE[:40])
+    assert shown("read_file", {"path": "shop/a.py"}, code, asked="Tidy a.py, please.") == code
+    assert shown("read_file", {"path": "shop/a.py"}, code, asked="Tidy b.py, please.") != code
+
+
+@pytest.mark.parametrize("row", ["-rw-r--r-- 1 root root 4096 Mar  3 10:15 {}", "│   ├── {}", "{}"])
+def test_a_directorys_listing_keeps_every_name(row):
+    names = [f"{first}{second}{ending}" for first in "abcdefg" for second in "uvwxyz" for ending in ("docs", " b.py")]
+    short = shown("bash", {"command": "cd src && ls -la"}, "\n".join(map(row.format, names)))
+    assert all(name in short for name in names)
+    assert short.count("root root") <= 2

@@ -55,18 +55,22 @@ def bash(command: str) -> str:
     return "ok"
 
 
-def openai_client(server):
-    return openai.AsyncOpenAI(base_url=server.openai_url, api_key="x", http_client=httpx2.AsyncClient(verify=TLS))
+def openai_client(server, cache=None):
+    client = openai.AsyncOpenAI(base_url=server.openai_url, api_key="x", http_client=httpx2.AsyncClient(verify=TLS))
+    return wrap(client, cache, volatility="hours-fresh") if cache else client
 
 
-def on_langchain(server, name):
+def on_langchain(server, name, cache=None, view_file=view_file, **options):
     if name == CLAUDE:
         model = ChatAnthropic(model=name, base_url=server.url, api_key="x", max_tokens=99)
     else:
         clients = {"http_client": httpx2.Client(verify=TLS), "http_async_client": httpx2.AsyncClient(verify=TLS)}
+        if cache:
+            client = openai_client(server, cache)
+            clients |= {"root_async_client": client, "async_client": client.chat.completions}
         model = ChatOpenAI(model=name, base_url=server.openai_url, api_key="x", **clients)
     tools = [langchain_tool(view_file), langchain_tool(bash)]
-    agent = create_agent(model, tools, system_prompt=SYSTEM, middleware=[ConversationMiddleware()])
+    agent = create_agent(model, tools, system_prompt=SYSTEM, middleware=[ConversationMiddleware(cache, **options)])
 
     async def run(earlier, said):
         return (await agent.ainvoke({"messages": [*earlier, ("user", said)]}))["messages"]
@@ -74,11 +78,13 @@ def on_langchain(server, name):
     return run
 
 
-def on_agents(server, name):
+def on_agents(server, name, cache=None, view_file=view_file, **options):
     kind = agents.OpenAIChatCompletionsModel if name == "gpt-5" else agents.OpenAIResponsesModel
     tools = [agents.function_tool(view_file), agents.function_tool(bash)]
     agent = with_conversation(
-        agents.Agent("a", instructions=SYSTEM, tools=tools, model=kind(name, openai_client(server)))
+        agents.Agent("a", instructions=SYSTEM, tools=tools, model=kind(name, openai_client(server, cache))),
+        cache,
+        **options,
     )
 
     async def run(earlier, said):
@@ -93,15 +99,15 @@ def on_agents(server, name):
     return run
 
 
-def on_pydantic_ai(server, name):
+def on_pydantic_ai(server, name, cache=None, view_file=view_file, **options):
     if name == CLAUDE:
         client = anthropic.AsyncAnthropic(base_url=server.url, api_key="x", http_client=httpx2.AsyncClient(verify=TLS))
         model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
     else:
         kind = OpenAIChatModel if name == "gpt-5" else OpenAIResponsesModel
-        model = kind(name, provider=OpenAIProvider(openai_client=openai_client(server)))
+        model = kind(name, provider=OpenAIProvider(openai_client=openai_client(server, cache)))
     agent = pydantic_ai.Agent(
-        model, instructions=SYSTEM, tools=[view_file, bash], capabilities=[ConversationCapability()]
+        model, instructions=SYSTEM, tools=[view_file, bash], capabilities=[ConversationCapability(cache, **options)]
     )
 
     async def run(earlier, said):
@@ -150,6 +156,40 @@ async def test_one_option_stabilises_compacts_recovers_and_evicts(server, framew
         assert model == CLAUDE or sent["prompt_cache_key"]
     if model != "gpt-5":  # one breakpoint is on the last result, ahead of the volatile values
         assert any(outputs(second)[0][-30:] in json.dumps(mark).replace("\\n", "\n") for mark in marks(second))
+
+
+@pytest.mark.parametrize(
+    ("framework", "model"), [(on_langchain, "gpt-5"), (on_agents, "gpt-5.6"), (on_pydantic_ai, "gpt-5.6")]
+)
+async def test_a_run_that_recovers_and_evicts_is_replayed_on_another_machine(server, tmp_path, clock, framework, model):
+    done = []
+
+    def answer(sent):
+        count = len(server.requests)
+        if count == 2:
+            return ToolCall(RECOVERY_TOOL, {"id": ids_in(outputs(sent)[0])[0]})
+        return ToolCall("view_file", {"path": f"part{count}.py"}) if count < 5 else f"Answer {count}."
+
+    async def work(cache, block):
+        @cache.tool(volatility="minutes-fresh")
+        def view_file(path: str) -> str:
+            """Read a file."""
+            done.append(path)
+            return source(path)
+
+        run = framework(server, model, cache, view_file, judge=lambda task: done.append("judged") or True)
+        with block as opened:
+            assert "Answer 6." in repr(await run(await run([], "Please fix it."), "And the rest?"))
+        return opened
+
+    server.answer = answer
+    with useby.Cache("memory://", ledger=f"sqlite:///{tmp_path}/ledger.db", clock=clock) as cache:
+        await work(cache, cache.run("ticket"))
+    assert "finished steps removed" in outputs(server.requests[-1])[0]
+    clock.advance("30d")
+    with useby.Cache("memory://", ledger=f"sqlite:///{tmp_path}/ledger.db", clock=clock) as cache:
+        assert (await work(cache, cache.replay("ticket"))).misses == []
+    assert (len(server.requests), done) == (6, ["part1.py", "part3.py", "part4.py", "judged"])
 
 
 def send(server, cache, format, **options):

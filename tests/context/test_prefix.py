@@ -55,6 +55,11 @@ def test_a_pattern_moves_more_and_a_placeholder_never_collides():
     assert sent["messages"][-1] == {"role": "system", "content": "{{value_2}} = ada"}
 
 
+def test_a_prompt_whose_values_never_change_can_keep_them():
+    given = request("openai-chat", CHAT, "The time is 2024-05-15 15:00:00 EST.")
+    assert Conversation("openai-chat", volatile=False).prepare(given)["messages"] == given["messages"]
+
+
 def test_breakpoints_are_on_the_system_prompt_the_task_the_last_end_and_the_end():
     sent = stabilise("anthropic", request("anthropic", task("a", 3)[:-1]))
     ends = [sent["system"], *(sent["messages"][at]["content"] for at in (0, -3, -1))]

@@ -1,14 +1,15 @@
 """Slims one tool output as it enters the conversation."""
 
 import re
+from collections.abc import Sequence
 from itertools import takewhile
 
 from useby.context import markup
 from useby.context.formats import ToolCall
 from useby.context.names import is_path, names_in, path_argument
-from useby.context.passages import Interest, Line, choose, is_trouble
+from useby.context.passages import Interest, Line, choose, choose_files, is_trouble
 from useby.context.plain import strings
-from useby.context.steps import command_of, file_read_by
+from useby.context.steps import command_of, file_read_by, lists_files
 from useby.context.view import View
 
 RECOVERY_TOOL = "useby_recover"
@@ -22,6 +23,7 @@ NUMBER_EVERY = 10
 # A repeat or a cut has to pay for its mark.
 _SHORTEST_REPEAT = 60
 _LEAST_SAVING = 40
+_MOST_LINES_SOUGHT = 150
 _MARK = re.compile(rf"\[[^\[\]\n]*{RECOVERY_TOOL} id=\w+\]\Z")
 _PIECE = re.compile(r"(?s).{40,400}?(?:[.!?] |[}\]],|\Z)|.{1,400}(?:[ ,]|\Z)|.{400}")
 _TERMINAL_TOOL = re.compile(
@@ -44,7 +46,9 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
     if _MARK.search(text, len(text) - 200):
         return text
     if reference in view.outputs:
-        return mark(f"Same as the output of {view.outputs[reference][:64]} above", reference)
+        call_id, message = view.outputs[reference]
+        view.cited.add(message)
+        return mark(f"Same as the output of {call_id[:64]} above", reference)
 
     call = call or ToolCall("", "", None)
     words = [
@@ -69,17 +73,23 @@ def slim(text: str, reference: str, call: ToolCall | None, view: View, interest:
 
     texts = (clean if data is None else data + label).split("\n")
     numbers: list[int | None] = [None] * len(texts)
-    if is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200])))):
-        texts, numbers = markup.without_gutter(texts)
     read = file_read_by(call)
+    is_table = (read or "").lower().endswith(_DATA_ENDINGS)  # whose first column may count up too
+    is_code = is_file or any(map(is_path, words)) or (is_terminal and any(map(is_path, names_in(clean[:200]))))
+    if is_code and not is_table:
+        texts, numbers = markup.without_gutter(texts)
     lines = [piece for line, number in zip(texts, numbers, strict=True) for piece in _pieces(line, number)]
-    is_log = data is None and is_terminal and not _is_prose(clean) and not (read or "").lower().endswith(_DATA_ENDINGS)
+    is_log = data is None and is_terminal and not is_table and not _is_prose(clean)
     if data is not None:
         budget *= DATA_ALLOWANCE
     else:
         _drop_repeats(lines, view, is_diff="\n@@ -" in clean)
-        budget *= 1 if is_log else TEXT_ALLOWANCE
-    choose(lines, view.names, interest, budget, is_read=read is not None, is_log=is_log)
+        is_sought = _is_second_look(texts, interest.read_before) or _is_named_file(read, clean, interest, budget)
+        budget *= 1 if is_log and not is_sought else TEXT_ALLOWANCE
+    if is_log and lists_files(call):
+        choose_files(lines, budget)
+    else:
+        choose(lines, view.names, interest, budget, is_read=read is not None, is_log=is_log)
     if read is not None:
         _drop_echo(lines, read)
     slimmed = f"{_join(lines)}\n{mark('Cut', reference)}"
@@ -99,6 +109,20 @@ def _is_prose(text: str) -> bool:
     return sum(map(len, _WORDS_IN_A_ROW.findall(sample))) > 0.55 * len(sample)
 
 
+def _is_named_file(path: str | None, text: str, interest: Interest, budget: int) -> bool:
+    """A short file that the user named, read with no line numbers to say where to look."""
+    is_named = path is not None and path.rpartition("/")[2] in interest.task
+    return is_named and len(text) <= budget * TEXT_ALLOWANCE and not interest.is_ranged
+
+
+def _is_second_look(texts: list[str], read_before: Sequence[str]) -> bool:
+    """The model asks for a part of what it has read: whatever was cut from that is what it wants now."""
+    if not read_before or len(texts) > _MOST_LINES_SOUGHT:
+        return False
+    telling = [line for text in texts if len(line := text.strip()) > 20][:40]
+    return sum(any(line in earlier for earlier in read_before) for line in telling) > len(telling) / 2
+
+
 def _pieces(text: str, number: int | None) -> list[Line]:
     if len(text) <= LONGEST_LINE:
         return [Line(text, number)]
@@ -109,10 +133,11 @@ def _pieces(text: str, number: int | None) -> list[Line]:
 def _drop_repeats(lines: list[Line], view: View, *, is_diff: bool) -> None:
     texts = [line.text[1:] if is_diff and line.text[:1] in "+- " else line.text for line in lines]
     filled = [at for at, text in enumerate(texts) if text.strip()]
-    for start, end in view.repeats([texts[at] for at in filled]):
+    for start, end, message in view.repeats([texts[at] for at in filled]):
         # Its first line stays, to show which passage is meant.
         repeated = lines[filled[start] + 1 : filled[end - 1] + 1]
         if sum(len(line.text) for line in repeated) >= _SHORTEST_REPEAT:
+            view.cited.add(message)
             for line in repeated:
                 # That a failure is still there is news.
                 if is_diff or not is_trouble(line):

@@ -36,6 +36,7 @@ log = logging.getLogger("useby")
 
 RECOVERY_DESCRIPTION = "Get a cut output in full."
 NOT_FOUND = "There is no output with that id here. Copy the id exactly, or call the original tool again."
+_MOST_CHAT_TOOLS = 128
 
 
 def recovery_schema() -> Json:
@@ -48,7 +49,7 @@ class Conversation:
     `cache` shares the originals, and a judge's verdicts, with other processes and with recorded runs. Long outputs
     lose passages, except those of the tools in `keep_whole`; `detail` scales the room that they get. `judge` says
     whether a task is finished. `window` (tokens) and `pricing` replace what is known of the model. `volatile` has
-    patterns for more values to move.
+    patterns for more values to move, or is False to move none.
     """
 
     def __init__(
@@ -81,7 +82,6 @@ class Conversation:
         self._history: tuple[str, History] | None = None
         self._originals: dict[tuple[str, str], str] = {}  # by owner and reference
         self._verdicts: dict[tuple[str, str], bool] = {}
-        self._recovered: set[str] = set()
         self._recorder = Recorder(cache)
         # The runs and replays that were open at the last `prepare`, and what they have seen or can work out again.
         self._blocks: tuple[object, ...] = ()
@@ -130,7 +130,6 @@ class Conversation:
         if not self.is_recovery(call):
             raise ContractError(f"recover takes the model's call of {RECOVERY_TOOL}. Ask is_recovery(call) first.")
         asked = self._format.call(plain(call))
-        self._recovered.add(asked.id)
         original = self.original(reference_in(asked.arguments))
         return self._format.answer(asked.id, NOT_FOUND if original is None else original)
 
@@ -155,7 +154,7 @@ class Conversation:
     def _settings(self, head: Json, system: list[Json]) -> Settings:
         format, model = self._format, model_of(head)
         pricing = self._pricing or pricing_of(model, format.name)
-        can_recover = not head.get("functions")  # the older way to declare tools cannot be mixed with the newer
+        can_recover = self._can_declare(head)
         is_whole_history = not (head.get("previous_response_id") or head.get("conversation"))
         fixed = chars_in([system, head.get("tools") or [], head.get(format.system_key or "") or ""])
         return Settings(
@@ -163,14 +162,26 @@ class Conversation:
             window=window_chars(self._window or pricing.window, fixed),
             budget=self._budget if can_recover else None,
             evicts=self._evicts and can_recover and is_whole_history,
+            is_partial=not is_whole_history,
             binds_thinking=not drops_unbound_thinking(head),
             uses_parts=breakpoints.takes_marks(format, model),
             whole=self._whole,
         )
 
+    def _can_declare(self, head: Json) -> bool:
+        """The older `functions` cannot be mixed with tools, and a stored prompt's tools would be replaced."""
+        tools = parts_of(head, "tools")
+        if self._format.name == "openai-chat" and len(tools) == _MOST_CHAT_TOOLS:
+            return RECOVERY_TOOL in map(tool_name, tools)
+        return not head.get("functions") and bool(tools or not head.get("prompt"))
+
     def _declare_recovery(self, head: Json) -> None:
-        if all(tool_name(tool) != RECOVERY_TOOL for tool in parts_of(head, "tools")):
-            recovery = self._format.tool(RECOVERY_TOOL, RECOVERY_DESCRIPTION, recovery_schema())
+        tools = parts_of(head, "tools")
+        if RECOVERY_TOOL not in map(tool_name, tools):
+            # The SDK's `parse` refuses a request with any tool that is not strict.
+            is_strict = all((tool.get("function") or {}).get("strict") for tool in tools)
+            is_strict &= bool(tools) or isinstance(head.get("response_format"), type)
+            recovery = self._format.tool(RECOVERY_TOOL, RECOVERY_DESCRIPTION, recovery_schema(), is_strict)
             head["tools"] = [*(head.get("tools") or ()), recovery]
 
     def _fold(self, messages: list[Any], offset: int, settings: Settings) -> History:
@@ -184,7 +195,6 @@ class Conversation:
             history = earlier[1]
         else:
             history = History(self._format, settings, partial(self._is_finished, who))
-            history.recovered = self._recovered
         known = len(history.originals)
         history.extend(messages, offset)
         for reference, text in islice(history.originals.items(), known, None):

@@ -30,7 +30,7 @@ def settle(history: "History") -> int | None:
     is_new_turn = history.entries[-1].side == "user" and not history.format.results(history.entries[-1].original)
     floor = history.last_thought if history.settings.binds_thinking and not (is_full and is_new_turn) else -1
 
-    history.outdated = [output for output in history.outdated if not output.is_evicted]
+    history.outdated = [output for output in history.outdated if output.has_text and not output.is_evicted]
     history.finished = [left for task in history.finished if (left := [s for s in task if _can_leave(s)])]
     reads = [output for output in history.outdated if output.entry.index > floor and output.chars > 2 * MARK_CHARS]
     tasks = [
@@ -40,19 +40,37 @@ def settle(history: "History") -> int | None:
     ]
     if window is not None and is_full:
         first = _make_room(history, reads, tasks, floor, int(window * WINDOW_EMPTIED))
+    elif tasks or sum(read.chars for read in reads) >= SMALLEST_BATCH:
+        first = _evict_if_repaid(history, *_uncited(history.steps, reads, tasks))
     else:
-        first = _evict_if_repaid(history, reads, tasks)
+        return None
     if first is not None and history.settings.binds_thinking and first <= history.last_thought:
         _drop_thinking(history, first)
     return first
 
 
 def _can_leave(step: Step) -> bool:
-    return bool(step.outputs) and not step.is_evicted and len(step.outputs) == len(step.calls)
+    has_text = any(output.has_text for output in step.outputs)  # to carry the mark
+    return has_text and not step.is_evicted and len(step.outputs) == len(step.calls)
 
 
 def _is_wanted(step: Step, wanted: set[str]) -> bool:
     return any(name in wanted or name.rpartition("/")[2] in wanted for name in step.subjects)
+
+
+def _uncited(steps: list[Step], reads: list[Output], tasks: list[list[Step]]) -> tuple[list[Output], list[list[Step]]]:
+    """What an output that stays points back to is still in use."""
+    leaving, outdated = {step for task in tasks for step in task}, set(reads)
+    cited: set[int] = set()
+    for step in reversed(steps):
+        if step in leaving and all(entry.index not in cited for entry in step.entries):
+            continue
+        leaving.discard(step)
+        for output in step.outputs:
+            if output.cites and not output.is_evicted and (output not in outdated or output.entry.index in cited):
+                cited |= output.cites
+    unused = ([step for step in task if step in leaving] for task in tasks)
+    return [read for read in reads if read.entry.index not in cited], [task for task in unused if task]
 
 
 def _freed_by(steps: list[Step]) -> int:
@@ -74,8 +92,9 @@ def _evict_if_repaid(history: "History", reads: list[Output], tasks: list[list[S
         return None
 
     pricing, entries = history.settings.pricing, history.entries
-    # A conversation that has run long tends to run on. A new task is worth some requests in any case.
-    horizon = max(history.requests / 2, 8 if tasks else 1)
+    # What has run long tends to run on, and a new task is worth some requests in any case. The present task's reads
+    # would leave when it ends.
+    horizon = max(history.requests / 2, 8) if tasks else max(len(history.task) / 2, 1)
     before = [0, *accumulate(entry.chars for entry in entries)]
     spoken = [0, *(entry.index + 1 for entry in entries if entry.side in ("user", "system"))]
     start, best, freed = None, 0.0, 0
@@ -112,7 +131,7 @@ def _make_room(history: "History", reads: list[Output], tasks: list[list[Step]],
             history.evict_steps(task)
             changed.append(task[0].entries[0].index)
     for output in (output for step in old for output in step.outputs):
-        if history.chars > goal and not output.is_evicted and output.chars > 2 * MARK_CHARS:
+        if history.chars > goal and output.has_text and not output.is_evicted and output.chars > 2 * MARK_CHARS:
             history.evict_output(output, "Removed to make room")
             changed.append(output.entry.index)
     oldest: list[Step] = []

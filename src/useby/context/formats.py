@@ -22,6 +22,7 @@ class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: Any
+    is_from_code: bool = False  # a program that the model wrote reads its result, and the model does not
 
 
 def parts_of(message: Json, key: str = "content") -> list[Json]:
@@ -40,13 +41,13 @@ def text_of(holder: Json, key: str = "content") -> str:
     return "\n".join(owner[name] for owner, name in text_slots(holder, key))
 
 
-def _call(id: object, name: object, arguments: Any) -> ToolCall:
+def _call(id: object, name: object, arguments: Any, caller: object) -> ToolCall:
     if isinstance(arguments, str):
         try:
             arguments = json.loads(arguments)
         except (ValueError, RecursionError):  # models write broken JSON, and custom tools take free text
             arguments = {"input": arguments}
-    return ToolCall(str(id), str(name), arguments)
+    return ToolCall(str(id), str(name), arguments, isinstance(caller, dict) and caller.get("type") != "direct")
 
 
 class Format:
@@ -78,14 +79,18 @@ class Format:
     def call(self, call: Json) -> ToolCall:
         body = call.get("function") or call.get("custom") or call
         arguments = body.get("arguments", body.get("input"))
-        return _call(call.get("call_id", call.get("id")), body.get("name", call.get("type")), arguments)
+        name = body.get("name", call.get("type"))
+        return _call(call.get("call_id", call.get("id")), name, arguments, call.get("caller"))
 
     def results(self, message: Json) -> list[tuple[str, Json]]:
         """Each result's call id, and the dict that holds it under `result_key`."""
         return [(str(message.get("tool_call_id")), message)] if message.get("role") == "tool" else []
 
-    def tool(self, name: str, description: str, schema: Json) -> Json:
-        return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+    def tool(self, name: str, description: str, schema: Json, is_strict: bool) -> Json:
+        function: Json = {"name": name, "description": description, "parameters": schema}
+        if is_strict:
+            function |= {"parameters": schema | {"additionalProperties": False}, "strict": True}
+        return {"type": "function", "function": function}
 
     def answer(self, call_id: str, text: str) -> Json:
         return {"role": "tool", "tool_call_id": call_id, "content": text}
@@ -114,7 +119,7 @@ class Responses(Format):
         is_result = message.get("type") in ("function_call_output", "custom_tool_call_output")
         return [(str(message.get("call_id")), message)] if is_result else []
 
-    def tool(self, name: str, description: str, schema: Json) -> Json:
+    def tool(self, name: str, description: str, schema: Json, is_strict: bool) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
     def answer(self, call_id: str, text: str) -> Json:
@@ -136,7 +141,7 @@ class Anthropic(Format):
     def results(self, message: Json) -> list[tuple[str, Json]]:
         return [(str(part.get("tool_use_id")), part) for part in parts_of(message) if part.get("type") == "tool_result"]
 
-    def tool(self, name: str, description: str, schema: Json) -> Json:
+    def tool(self, name: str, description: str, schema: Json, is_strict: bool) -> Json:
         return {"name": name, "description": description, "input_schema": schema}
 
     def answer(self, call_id: str, text: str) -> Json:

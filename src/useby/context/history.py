@@ -26,9 +26,11 @@ from useby.context.steps import Entry, Output, Step, file_read_by, files_written
 from useby.context.view import View
 from useby.core.copier import make_copier
 
-_ORDINARY_ITEMS = (None, "message", "reasoning", "function_call", "custom_tool_call")
+_CALL_ITEMS = ("function_call", "custom_tool_call")
+_ORDINARY_ITEMS = (None, "message", "reasoning", *_CALL_ITEMS)
 _ORDINARY_PARTS = ("text", "output_text", "tool_use", "thinking", "redacted_thinking")
 _ID = re.compile(r"[\w-]*\d[\w-]*")
+_QUOTED = re.compile(r"`(?:[\w.]+\.)?(\w{3,60})(?:\(\))?`")  # a function may be named by an ordinary word
 _MOST_PATHS_LISTED = 8
 
 
@@ -37,6 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     window: int | None  # in characters, less what the tools and system prompt take
     budget: int | None  # characters of one output; None leaves outputs whole
     evicts: bool
+    is_partial: bool  # the provider holds what came before
     binds_thinking: bool
     uses_parts: bool
     whole: frozenset[str]
@@ -49,20 +52,21 @@ class History:
         self.steps: list[Step] = []
         self.originals: dict[str, str] = {}
         self.outdated: list[Output] = []
+        self.task: list[Step] = []  # the steps since the last finished task
         self.finished: list[list[Step]] = []
         self.wanted: set[str] = set()  # what the present task has named
         self.chars = self.marks = self.requests = 0
         self.last_thought = -1
         self.sent = 0  # how many messages the last request held
         self.edited: int | None = None
-        self.recovered: set[str] = set()
         self._given: list[Any] = []
         self._settled_at = 0
         self._view = View()
-        self._task: list[Step] = []
         self._asked: list[str] = []
         self._last_outputs: dict[tuple[str, str], str] = {}
+        self._last_reads: dict[str, list[str]] = {}
         self._unanswered: list[ToolCall] = []
+        self._calls: dict[str, ToolCall] = {}
         self._reads: dict[str, list[Output]] = {}
 
     def leads_to(self, messages: list[Any]) -> bool:
@@ -92,8 +96,11 @@ class History:
         if is_reply:
             self._settle()
             self.requests, self.sent, self.edited = self.requests + 1, len(self.entries), None
+            if self.steps and message.get("type") in _CALL_ITEMS and message.get("id"):
+                # It may be a later call of the same reply, which the provider accepts only with that reply's reasoning.
+                self.steps[-1].is_fixed |= self.steps[-1].entries[0].original.get("type") == "reasoning"
             self.steps.append(Step())
-            self._task.append(self.steps[-1])
+            self.task.append(self.steps[-1])
             self._unanswered = []
         entry = Entry(len(self.entries), side, message, message, dict, 0, 0)
         shown = plain(message)
@@ -129,40 +136,48 @@ class History:
         step.is_fixed |= message.get("type") not in _ORDINARY_ITEMS
         step.is_fixed |= any(part.get("type") not in _ORDINARY_PARTS for part in parts_of(message))
         self._unanswered += calls
+        self._calls.update((call.id, call) for call in calls)
         if has_thinking(message):
             self.last_thought = entry.index
-        entry.names = self._view.add(text_of(message))
+        entry.names = self._view.add(text_of(message), entry.index)
         for value in strings([call.arguments for call in calls]):
-            entry.names |= self._view.add(value)
+            entry.names |= self._view.add(value, entry.index)
             if len(value) < 300:
                 step.subjects.update(name for name in names_in(value) if is_path(name) or _ID.fullmatch(name))
 
     def _add_result(self, entry: Entry, place: int, call_id: str, holder: Json) -> None:
         key, budget = self.format.result_key, self.settings.budget
         # Some models use an id twice, so calls are paired off in order.
-        call = next((call for call in self._unanswered if call.id == call_id), None)
-        if call is not None:
-            self._unanswered.remove(call)
-        is_recovery = call.name == RECOVERY_TOOL if call else call_id in self.recovered
+        if (awaited := next((call for call in self._unanswered if call.id == call_id), None)) is not None:
+            self._unanswered.remove(awaited)
+        elif self.steps:  # it answers an earlier step, and must not leave with this one
+            self.steps[-1].is_fixed = True
+        call = awaited or self._calls.get(call_id)
+        # Without its call, there is no telling that it is not a recovery, or from a tool to keep whole.
+        if call.is_from_code if call else self.settings.is_partial:
+            return
+        is_recovery = call is not None and call.name == RECOVERY_TOOL
         if call and is_recovery and (original := self.originals.get(reference_in(call.arguments))) is not None:
             holder[key] = original  # the history itself is the surest archive
         whole = text_of(holder, key)
         is_kept = budget is None or is_recovery or (call is not None and call.name in self.settings.whole)
         interest = self._interest(call, whole)
-        for owner, name in text_slots(holder, key):
+        self._view.cited = set()
+        for owner, name in (slots := text_slots(holder, key)):
             text = owner[name]
             reference = reference_of(text)
             if budget is not None and not is_kept:
                 owner[name] = slim(text, reference, call, self._view, interest, budget)
             if reference in owner[name]:
                 self.originals[reference] = text
-            self._view.outputs.setdefault(reference, call_id)
-            entry.names |= self._view.add(owner[name])
-        if call is None:
+            self._view.outputs.setdefault(reference, (call_id, entry.index))
+            entry.names |= self._view.add(owner[name], entry.index)
+        if call is None or awaited is None:
             return
-        output = Output(entry, place, call, reference_of(whole), chars_in(holder.get(key)))
+        cites = self._view.cited if any(" above" in owner[name] for owner, name in slots) else set()
+        output = Output(entry, place, call, reference_of(whole), chars_in(holder.get(key)), bool(slots), cites)
         self.steps[-1].outputs.append(output)
-        self.steps[-1].is_fixed |= len(parts_of(holder, key)) > len(text_slots(holder, key))
+        self.steps[-1].is_fixed |= len(parts_of(holder, key)) > len(slots)
         for path in () if holder.get("is_error") else files_written_by(call, whole):
             self.outdated += self._reads.pop(path, [])
         if (read := file_read_by(call)) is not None:
@@ -177,29 +192,34 @@ class History:
         values = call.arguments.values() if isinstance(call.arguments, dict) else ()
         numbers = {value for value in values if type(value) is int}
         earlier, self._last_outputs[call.name, asked] = self._last_outputs.get((call.name, asked)), output
-        return Interest(self.wanted, set().union(*replies), f"{asked} {said}", numbers, earlier)
+        is_ranged = bool(numbers) or any(type(value) is list and value and type(value[0]) is int for value in values)
+        read_before: list[str] = []
+        if (path := file_read_by(call)) is not None:
+            read_before = self._last_reads.get(path, [])
+            self._last_reads[path] = [*read_before[-3:], output]
+        return Interest(self.wanted, set().union(*replies), f"{asked} {said}", numbers, earlier, is_ranged, read_before)
 
     def _add_words(self, entry: Entry) -> None:
         text = text_of(entry.original)
-        names = self._view.add(text)
+        names = self._view.add(text, entry.index)
         if entry.side != "user":
             return
-        calls = tuple(call.name for step in self._task for call in step.calls)
+        calls = tuple(call.name for step in self.task for call in step.calls)
         is_first_word = bool(self.entries) and self.entries[-1].side != "user"
         if self.settings.evicts and calls and is_first_word and not self._unanswered:
-            last = self._task[-1]
+            last = self.task[-1]
             task = Task(
                 request="\n".join(self._asked),
                 calls=calls,
-                names=frozenset().union(*(part.names for step in self._task for part in step.entries)),
+                names=frozenset().union(*(part.names for step in self.task for part in step.entries)),
                 answer=None if last.calls else "\n".join(text_of(reply.original) for reply in last.entries),
                 next_request=text,
             )
             if self._is_finished(task):
-                self.finished.append(self._task)
-                self._task, self._asked, self._last_outputs, self.wanted = [], [], {}, set()
+                self.finished.append(self.task)
+                self.task, self._asked, self._last_outputs, self._last_reads, self.wanted = [], [], {}, {}, set()
         self._asked.append(text)
-        self.wanted |= names
+        self.wanted.update(names, _QUOTED.findall(text))
 
     def _settle(self) -> None:
         """The model is about to be asked: this is the only moment at which anything leaves."""
@@ -218,7 +238,7 @@ class History:
                 results = [text_of(holder, self.format.result_key) for _, holder in self.format.results(entry.shown)]
                 arguments = strings([call.arguments for call in self.format.calls(entry.shown)])
                 for text in (*results, *arguments, *([] if entry.side == "tool" else [text_of(entry.shown)])):
-                    view.add(text)
+                    view.add(text, entry.index)
 
     def evict_output(self, output: Output, why: str) -> None:
         holder = self.format.results(output.entry.original)[output.place][1]
@@ -237,9 +257,10 @@ class History:
         for step in steps:
             step.is_evicted = True
             stays = step.is_fixed or step is steps[-1]
+            texts = [output for output in step.outputs if output.has_text]
+            for output in texts if stays else ():
+                self._replace(output, mark(what if output is texts[-1] else "Removed", reference))
             for output in step.outputs:
-                if stays:
-                    self._replace(output, mark(what if output is step.outputs[-1] else "Removed", reference))
                 output.is_evicted = True
             for entry in () if stays else step.entries:
                 self.show(entry, None)

@@ -20,6 +20,9 @@ _DEFINITION = re.compile(
     r"(def|class|function|func|fn|interface|struct|enum|trait|impl|module|type) +(?:\([^)]*\) *)?(\w+)"
 )
 _FUNCTIONS = ("def", "function", "func", "fn")
+# A function with no keyword before it, as in Java, C and JavaScript.
+_SIGNATURE = re.compile(r"(\s*+)(?:[\w<>\[\],*&]++ ){0,6}?[\w*&]*?(?:::)?\b(\w++)(?: = (?:async )?)?\([^;]*[{)]\s*$")
+_LONG_LISTING = re.compile(r"[-dlbcps][-rwxsStT]{9}\S*(?: +\S+){7} ")
 _PREAMBLE = re.compile(r"\s*(?:import|from|#include|use|using)\s")
 _IMPORTED = re.compile(r'(?:[\w.:/"-]++,? ?){0,4}')
 _SHAPE = re.compile(r"\s*+(?:[\W\d_]*+[^\W\d_]++){2}")
@@ -27,16 +30,17 @@ _DIGITS = re.compile(r"\d+")
 _WORD = re.compile(r"[^\W\d_]{5,}")
 _LETTER = re.compile(r"\w")
 _COMMENT = re.compile(r'\s*(?:#|//|/?\*|""")')
-# Measurements, versions, digests and an object's own attributes: nothing that a call would ask for.
-_NOT_WORTH_LISTING = re.compile(r"-?\d+\.\d.*|.*[0-9a-f]{41}.*|(?:self|this|cls)?\.\w.*|__\w+__")
+# Measurements, versions and digests: nothing that a call would ask for.
+_NOT_WORTH_LISTING = re.compile(r"-?\d+\.\d.*|.*[0-9a-f]{41}.*|\.\w.*")
 _SHORTEST_CUT = 16
 _FEWEST_ALIKE = 4
 _ENDS_SCORE = 0.5  # the most that a line gets for its place alone
-# A long output earns more room, but less and less of it. These are shares of that room.
+# A long output earns more room, but less and less of it. Lines and names each get a multiple of that room.
 _GROWTH = 0.35
-_LINES_SHARE, _NAMES_SHARE = 0.6, 0.4
+_SHARES, _FILE_SHARES = (0.5, 0.3), (0.3, 1.0)
 # Room of their own, in budgets: for the ends, failures, the function that was sought, and listed paths.
 _ENDS_ROOM, _TROUBLE_ROOM, _FUNCTION_ROOM, _PATHS_ROOM = 7, 10, 20, 10
+_LISTING_ROOM = 25
 
 
 class Line(Struct, gc=False):
@@ -55,6 +59,8 @@ class Interest(Struct, frozen=True):
     question: str  # the call's arguments and the user's last words
     numbers: set[int]  # those that the call gave alone, such as the line to open a file at
     earlier: str | None  # what the same call returned last time
+    is_ranged: bool = False  # the call asks for some lines of a file
+    read_before: Sequence[str] = ()  # this task's last reads of the same file
 
 
 def is_trouble(line: Line) -> bool:
@@ -87,9 +93,23 @@ def choose(lines: list[Line], known: set[str], interest: Interest, budget: int, 
     else:
         _keep(candidates, _failures(candidates), _TROUBLE_ROOM * budget)
     best = sorted((at for at in range(count) if scores[at] >= 0), key=scores.__getitem__, reverse=True)
-    _keep(candidates, best, room * _LINES_SHARE)
+    lines_share, names_share = _FILE_SHARES if is_read else _SHARES
+    _keep(candidates, best, room * lines_share)
     _smooth(lines)
-    _list_names(candidates, names, scores, known, room * _NAMES_SHARE, _PATHS_ROOM * budget)
+    _list_names(candidates, names, scores, known, room * names_share, _PATHS_ROOM * budget)
+
+
+def choose_files(lines: list[Line], budget: int) -> None:
+    """Of a directory's listing, the names stay. They are all that its next call can be made from."""
+    room = _LISTING_ROOM * budget
+    is_short = sum(len(line.text) + 1 for line in lines) <= _ENDS_ROOM * budget
+    for line in () if is_short else lines[1:-1]:
+        if line.fate == "keep" and not is_trouble(line):
+            found = _LONG_LISTING.match(line.text)
+            text = line.text[found.end() :] if found else line.text
+            room -= len(text) + 1
+            if found or room < 0:
+                line.fate, line.listed = "cut", [text] if room >= 0 else []
 
 
 def _smooth(lines: list[Line]) -> None:
@@ -132,14 +152,20 @@ def _sought_functions(lines: list[Line], interest: Interest) -> list[int]:
     indent: int | None = None
     for at, line in enumerate(lines):
         text = line.text.lstrip()
-        if indent is not None and text and len(line.text) - len(text) <= indent and text[0] not in ")}]":
+        if indent is not None and text and len(line.text) - len(text) <= indent and text[0] not in "{)}]":
             indent = None
-        if indent is None and (found := _DEFINITION.match(line.text)) and found[2] in _FUNCTIONS:
-            if found[3] in interest.task:
-                indent = len(found[1])
+        if indent is None and "(" in text and _function_at(line.text) in interest.task:
+            indent = len(line.text) - len(text)
         if indent is not None:
             sought.append(at)
     return sought
+
+
+def _function_at(text: str) -> str | None:
+    if found := _DEFINITION.match(text):
+        return found[3] if found[2] in _FUNCTIONS else None
+    is_signature = text.rstrip().endswith("{") or not text[0].isspace()
+    return found[2] if is_signature and (found := _SIGNATURE.match(text)) else None
 
 
 def _scores(lines: list[Line], names: list[list[str]], interest: Interest, is_read: bool, is_log: bool) -> list[float]:
@@ -206,18 +232,21 @@ def _list_names(
     shown = with_parts(
         [name for line, found in zip(lines, names, strict=True) if line.fate == "keep" for name in found]
     )
+    uses = Counter(chain.from_iterable(names))
     wanted: list[tuple[float, int, int, str, bool]] = []
     for at, line in enumerate(lines):
         if line.fate != "cut":
             continue
         defined = _DEFINITION.match(line.text)
         subject = defined[3] if defined else line.text.strip().partition(":")[0]
-        for place, name in enumerate([subject] if defined else names[at]):
+        is_comment = _COMMENT.match(line.text) is not None and line.number is not None
+        for place, name in enumerate([subject, *names[at]] if defined else () if is_comment else names[at]):
             if name not in known and name not in shown and not _NOT_WORTH_LISTING.fullmatch(name):
                 shown.add(name)
                 is_subject = name == subject and (defined is not None or "/" in name or is_path(name))
                 if is_subject or scores[at] >= 0 or not ("." in name or "/" in name or name.isdigit()):
-                    wanted.append((scores[at] - len(name) / 100, at, place, name, is_subject))
+                    worth = scores[at] + min(uses[name], 4) / 5 - len(name) / 100
+                    wanted.append((worth, at, place, name, is_subject))
     left = {False: room, True: paths_room}
     chosen = []
     for _, at, place, name, is_subject in sorted(wanted, key=lambda item: -item[0]):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from useby.context import breakpoints
 from useby.context.formats import (
@@ -25,13 +25,13 @@ from useby.context.providers import is_openai
 from useby.context.volatile import lift
 from useby.core.errors import ContractError
 
-Volatile = Iterable[str | re.Pattern[str]]
+Volatile = Iterable[str | re.Pattern[str]] | Literal[False]
 # From this generation on, a model may think without being asked to.
 _THINKS_UNASKED = re.compile(r"claude-(?:[a-z]+-(?:[5-9]|\d\d)\b|mythos|fable)")
 
 
 def stabilise(format: FormatName, request: Mapping[str, Any], *, volatile: Volatile = ()) -> Json:
-    """The request with a stable prefix, and nothing cut. `volatile` has patterns for more values to move."""
+    """The request with a stable prefix, and nothing cut. `volatile` has more patterns to move, or is False."""
     shape = format_named(format)
     messages = [checked_message(plain(item), at) for at, item in enumerate(shape.history(checked(request)))]
     head = head_of(shape, request)
@@ -42,7 +42,9 @@ def stabilise(format: FormatName, request: Mapping[str, Any], *, volatile: Volat
     return assemble(shape, head, messages, patterns_of(volatile), marks, any(map(has_thinking, messages)), None)
 
 
-def patterns_of(volatile: Volatile) -> tuple[re.Pattern[str], ...]:
+def patterns_of(volatile: Volatile) -> tuple[re.Pattern[str], ...] | None:
+    if volatile is False:
+        return None
     try:
         return tuple(map(re.compile, [volatile] if isinstance(volatile, str | re.Pattern) else volatile))
     except (re.error, TypeError) as error:
@@ -62,7 +64,7 @@ def assemble(
     format: Format,
     request: Json,
     messages: list[Json],
-    patterns: Sequence[re.Pattern[str]],
+    patterns: Sequence[re.Pattern[str]] | None,
     marks_in_messages: int,
     has_thought: bool,
     edited: int | None,
@@ -74,7 +76,8 @@ def assemble(
         request["system"] = [{"type": "text", "text": system}]
 
     slots = _system_slots(format, request, messages)
-    texts, note = lift([holder[key] for holder, key in slots], patterns)
+    given = tuple(holder[key] for holder, key in slots)
+    texts, note = (given, "") if patterns is None else lift(given, patterns)
     for (holder, key), text in zip(slots, texts, strict=True):
         holder[key] = text
 
@@ -121,6 +124,7 @@ def _add_note(format: Format, request: Json, messages: list[Json], note: str, sy
     can_trail = bool(messages) and format.side(messages[-1]) in ("user", "tool")
     if format.name == "anthropic":
         can_trail = can_trail and bool(parts_of(messages[-1])) and not _binds_thinking(request, has_thought)
+        can_trail = can_trail and not (len(messages) > 1 and _awaits_results_only(format, messages[-2]))
         holder, key = (messages[-1], "content") if can_trail else (request, "system")
         holder[key] = [*parts_of(holder, key), {"type": "text", "text": note}]
     elif can_trail:
@@ -129,6 +133,14 @@ def _add_note(format: Format, request: Json, messages: list[Json], note: str, sy
         messages.append({"role": role if is_openai(model_of(request)) else "user", "content": note})
     else:
         system[0][system[1]] += f"\n\n{note}"
+
+
+def _awaits_results_only(format: Format, reply: Json) -> bool:
+    """While one of Anthropic's own tools is still running, the next message may hold nothing but results."""
+    parts = parts_of(reply)
+    answered = {part.get("tool_use_id") for part in parts}
+    is_running = any(str(part.get("type")).endswith("_tool_use") and part.get("id") not in answered for part in parts)
+    return is_running or any(call.is_from_code for call in format.calls(reply))
 
 
 def _binds_thinking(request: Json, has_thought: bool) -> bool:

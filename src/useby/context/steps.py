@@ -10,7 +10,10 @@ from useby.context.plain import Json, strings
 
 _WRITES = re.compile(r"(?i)write|edit|replace|insert|create|patch|append|delete|remove|update|save")
 _READS = re.compile(r"(?i)read|view|open|cat|get|show")
-_SHELL_READ = re.compile(r"(?:cat|head|tail|nl|sed -n) [^|>;&]*")
+_PAGER = r"(?:cat|head|tail|nl|sed -n) [^|>;&]*"
+_SHELL_READ = re.compile(rf"({_PAGER})(?:\| *{_PAGER})*")
+_SHELL = re.compile(r"\A\S*sh -l?c ")
+_LISTS = re.compile(r"(?i)(?:ls|tree|list_?(?:dir\w*|files))\b")
 _SHELL_WRITE = re.compile(r"(?:>>?|\btee(?: -a)?|\bsed -i [^|;&]*) *([\w./-]+)")
 _PATCHED = re.compile(r"\*\*\* (?:Update|Delete) File: (\S+)")
 _FAILED = re.compile(r"(?i)\b(?:error|failed|no replacement|not found|denied)\b")
@@ -40,6 +43,8 @@ class Output:
     call: ToolCall | None
     reference: str
     chars: int
+    has_text: bool
+    cites: set[int]  # the messages that it points back to, in place of text that they have
     is_evicted: bool = False
 
 
@@ -61,9 +66,17 @@ def file_read_by(call: ToolCall) -> str | None:
     if (path := path_argument(call.arguments)) is not None:
         action = command if command.isidentifier() else call.name
         return path if _READS.search(action) and not _WRITES.search(action) else None
-    last = command.rpartition("&& ")[2].strip()
-    path = last.rpartition(" ")[2]
-    return path if _SHELL_READ.fullmatch(last) and is_path(path) else None
+    found = _SHELL_READ.fullmatch(_last_in(command))
+    path = found[1].split()[-1].strip("'\"") if found else ""
+    return path if is_path(path) else None
+
+
+def lists_files(call: ToolCall) -> bool:
+    return _LISTS.match(_last_in(command_of(call)) or call.name) is not None
+
+
+def _last_in(command: str) -> str:
+    return command.rpartition("&& ")[2].strip()
 
 
 def files_written_by(call: ToolCall, result: str) -> list[str]:
@@ -79,4 +92,4 @@ def files_written_by(call: ToolCall, result: str) -> list[str]:
 def command_of(call: ToolCall) -> str:
     arguments = call.arguments if isinstance(call.arguments, dict) else {}
     command = arguments.get("command") or arguments.get("cmd")
-    return " ".join(strings(command))
+    return _SHELL.sub("", " ".join(strings(command)))
