@@ -48,14 +48,15 @@ class Embedder:
         vector = np.asarray(self._function(text), dtype=np.float32).squeeze()
         if vector.ndim != 1 or not 0 < (length := float(vector @ vector) ** 0.5) < np.inf:
             raise ValueError("the embedder must return one vector of finite numbers, not all zero")
-        return vector / length
+        unit: Vector = vector / length
+        return unit
 
 
 class OnnxModel:
     """A sentence-transformers model, mean-pooled. Text past its window is read in pieces, and never cut."""
 
     def __init__(self, weights: Path, tokenizer: Path) -> None:
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()

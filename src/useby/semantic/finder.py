@@ -88,7 +88,7 @@ class SemanticFinder:
                 self._failed_at = monotonic()
                 self.warn_once(f"cannot load the embedder {str(self.contract.embedder or DEFAULT_MODEL)!r}", error)
         try:
-            return self._embedder and (self._embedder, self._embedder.text(question))
+            return None if self._embedder is None else (self._embedder, self._embedder.text(question))
         except Exception as error:
             self.warn_once("its embedder failed", error)
             return None

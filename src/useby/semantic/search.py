@@ -212,7 +212,7 @@ class SemanticSearch:
 
     def _stored(self, known: Known) -> Entry | None:
         found = ask(self._link, self._link.store.get, known.key)
-        return found and unpack(known.key, found.blob)
+        return None if found is None else unpack(known.key, found.blob)
 
     def _answer(self, entry: Entry) -> Any:
         if self._finder.view is not None or self._finder.contract.same_answer is not None:

@@ -1,7 +1,7 @@
 """The index as a vector set on Redis 8, which every host then shares."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -40,9 +40,9 @@ _decode = msgspec.json.Decoder(Known).decode
 
 
 def has_vector_sets(link: Link) -> bool:
-    store: Any = link.store
-    if not hasattr(store, "key_for"):
+    if not hasattr(link.store, "key_for"):
         return False
+    store: Any = link.store
     probe = "return type(redis.pcall('VCARD', KEYS[1]))"
     return bool(ask(link, store.command, "EVAL", probe, 1, store.key_for("probe")) == b"number")
 
@@ -52,7 +52,7 @@ class VectorSetIndex:
 
     def __init__(self, link: Link, space: str) -> None:
         self._link = link
-        self._store: Any = link.store
+        self._store = cast(Any, link.store)
         self._keys = self._store.key_for(f"{space}:vectors"), self._store.key_for(f"{space}:ends")
 
     def _run(self, script: str, *words: object) -> Any:
