@@ -2,15 +2,19 @@
 
 import asyncio
 import functools
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import agents
+import agents.mcp
 import httpx2
 import openai
+import pydantic
 import pydantic_ai
 import pytest
+from integrations import shop_server
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
 from langchain.tools import ToolRuntime
@@ -31,7 +35,7 @@ from useby.integrations.langchain import CacheMiddleware
 from useby.integrations.llm import wrap
 from useby.integrations.openai_agents import wrap_tools
 from useby.integrations.pydantic_ai import CachedToolset
-from useby.testing.model_server import ModelServer, ToolCall, calling, tool_results
+from useby.testing.model_server import ModelServer, Raw, ToolCall, calling, tool_results
 
 TLS = httpx2.create_ssl_context()
 CONTRACT = """
@@ -237,6 +241,27 @@ async def test_an_undeclared_tool_always_runs_and_keeps_its_answer_unstored(fram
     assert (await ask.result()).source == "live"
 
 
+async def test_an_undeclared_tool_invalidates_the_reads_of_every_agent_and_tenant(framework, server, cache, caplog):
+    def touch(name: str) -> str:
+        """Make a file."""
+        return create_file("box", name)
+
+    reader, writer = framework(server, cache, TOOLS), framework(server, cache, [touch])
+    for name in ("one", "two"):
+        with cache.scope(tenant="a"):
+            await shown(server, writer, ToolCall("touch", {"name": name}))
+        with cache.scope(tenant="b"):
+            assert name in (await shown(server, reader, LIST))[0]
+    assert caplog.text.count("touch is not in the contract") == 1
+
+
+async def test_a_declared_write_spares_other_reads(framework, server, cache):
+    Path("crate").mkdir()
+    elsewhere = ToolCall("create_file", {"folder": "crate", "name": "new"})
+    await shown(server, framework(server, cache, TOOLS), LIST, elsewhere, LIST)
+    assert ran == ["list", "create"]
+
+
 async def test_a_failure_is_not_kept(framework, server, cache):
     def flaky() -> str:
         """Fail once."""
@@ -254,10 +279,10 @@ async def test_a_failure_is_not_kept(framework, server, cache):
 
 async def test_scopes_survive_the_worker_threads(framework, server, cache):
     agent = framework(server, cache, TOOLS)
-    for tenant in ("a", "b", "a"):
-        with cache.scope(tenant=tenant):
+    for tenant, principal in ("ax", "bx", "ay", "ax"):
+        with cache.scope(tenant=tenant, principal=principal):
             await shown(server, agent, LIST)
-    assert ran == ["list"] * 2
+    assert ran == ["list"] * 3
 
 
 async def test_an_answer_is_renewed_through_the_frameworks_tools(framework, server, cache, clock):
@@ -503,3 +528,110 @@ async def test_a_contract_does_not_reach_a_namesake_in_a_namespace(server, cache
     for _ in range(2):
         await tool.on_invoke_tool(context, "{}")
     assert ran == ["list"] * 2
+
+
+class Wanted(pydantic.BaseModel):
+    folder: str
+    hidden: bool = False
+
+
+def by_model(wanted: Wanted) -> Listing:
+    return list_folder(wanted.folder)
+
+
+def by_alias(where: Annotated[str, pydantic.Field(alias="folder")] = "crate") -> Listing:
+    return list_folder(where)
+
+
+@pytest.mark.parametrize("function", [by_model, by_alias])
+async def test_pydantic_ai_tags_follow_the_schema_that_the_model_sees(server, cache, clock, function):
+    agent = PydanticAI(server, cache, [pydantic_ai.Tool(function, name="list_folder"), create_file])
+    assert "new" in (await shown(server, agent, LIST, CREATE, LIST))[-1]
+    server.answer = calling(LIST)
+    ask = cache.answer(volatility="static", model="m", prompt="p")(functools.partial(PydanticAI.run, agent))
+    await ask()
+    clock.advance("2m")
+    assert (await ask.result()).source == "renewed"
+
+
+async def test_a_field_that_cannot_be_left_out_of_the_key_is_refused(server):
+    Path("useby.toml").write_text('[tools.by_model]\nvolatility = "static"\nignore = ["folder"]')
+    with useby.Cache("memory://") as cache, pytest.raises(useby.ContractError, match="cannot be ignored"):
+        await shown(server, PydanticAI(server, cache, [by_model]), ToolCall("by_model", {"folder": "box"}))
+
+
+class Editor:
+    def create_file(self, *_):
+        return create_file("box", "new")
+
+    update_file = delete_file = create_file
+
+
+@pytest.mark.parametrize(
+    ("tool", "item"),
+    [
+        (agents.ShellTool(Editor().create_file), {"type": "shell_call", "action": {"commands": ["touch new"]}}),
+        (
+            agents.LocalShellTool(Editor().create_file),
+            {"type": "local_shell_call", "action": {"type": "exec", "command": ["touch"], "env": {}}},
+        ),
+        (
+            agents.ApplyPatchTool(Editor()),
+            {"type": "apply_patch_call", "operation": {"type": "create_file", "path": "new", "diff": "+"}},
+        ),
+        (
+            agents.CustomTool("make", "", Editor().create_file),
+            {"type": "custom_tool_call", "name": "make", "input": ""},
+        ),
+    ],
+    ids=["shell", "local shell", "patch", "custom"],
+)
+async def test_the_agents_sdks_other_local_tools_invalidate_and_replay(server, cache, tool, item):
+    agent = OpenAIAgents(server, cache, [list_folder])
+    agent.agent.tools += wrap_tools([tool], cache)
+    asking = Raw({"id": "r", "output": [item | {"id": "i", "call_id": "c", "status": "completed"}]})
+    for block in (cache.run, cache.replay):
+        server.say(LIST, asking, LIST, "done")
+        with block("ticket"):
+            await agent.run()
+        assert ("new" in tool_results(server.requests[-1])[-1], ran) == (True, ["list", "create", "list"])
+
+
+async def test_an_agents_sdk_tool_that_reads_the_turns_input_is_not_kept(server, cache):
+    def balance(context: agents.RunContextWrapper) -> str:
+        """Repeat the question."""
+        return str(context.turn_input)
+
+    agent, server.answer = OpenAIAgents(server, cache, [balance]).agent, calling(ToolCall("balance"))
+    for question in ("savings", "current"):
+        assert question in (await agents.Runner.run(agent, question)).final_output
+
+
+async def test_an_agent_as_a_tool_is_cached_but_not_while_it_waits_for_approval(server, cache):
+    plain = OpenAIAgents(server, cache, []).agent
+    inner = plain.clone(name="inner", tools=[agents.function_tool(list_folder, needs_approval=True)])
+    outer = plain.clone(tools=wrap_tools([inner.as_tool("balance", "Ask.")], cache))
+    for _ in range(2):
+        server.say(ToolCall("balance", {"input": "list"}), LIST)
+        paused = await agents.Runner.run(outer, "go")
+        assert len(paused.interruptions) == 1
+    (state := paused.to_state()).approve(paused.interruptions[0])
+    server.say("listed", "done")
+    assert ((await agents.Runner.run(outer, state)).final_output, ran) == ("done", ["list"])
+    server.say(ToolCall("balance", {"input": "list"}), LIST)
+    assert len((await agents.Runner.run(outer, "go")).interruptions) == 1
+
+    server.say(asked := ToolCall("balance", {"input": "sum"}), "seven", asked, "done")
+    await agents.Runner.run(outer, "go")
+    assert [result[:5] for result in tool_results(server.requests[-1])] == ["seven"] * 2
+
+
+async def test_a_failure_of_an_agents_sdk_mcp_tool_is_not_kept(server, cache):
+    async with agents.mcp.MCPServerStdio(
+        {"command": sys.executable, "args": [shop_server.__file__]}, client_session_timeout_seconds=120
+    ) as shop:
+        agent = OpenAIAgents(server, cache, [])
+        tools = await agent.agent.clone(mcp_servers=[shop]).get_mcp_tools(agents.RunContextWrapper(None))
+        agent.agent.tools = wrap_tools(tools, cache)
+        results = await shown(server, agent, *[ToolCall("flaky")] * 2)
+    assert ["fine" in result for result in results] == [False, True]

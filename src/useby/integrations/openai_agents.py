@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from useby.core.decorate import FRESHNESS_ARGUMENT
@@ -15,10 +16,12 @@ from useby.integrations.mentions import mentions
 from useby.integrations.tools import Json, Tool, is_decorated, offering_freshness, spoil
 
 try:
-    from agents import FunctionTool, ItemHelpers, ToolOutputText
+    from agents import ApplyPatchTool, CustomTool, FunctionTool, ItemHelpers, LocalShellTool, ShellTool, ToolOutputText
+    from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
     from agents.function_schema import function_schema
     from agents.strict_schema import ensure_strict_json_schema
     from agents.tool_context import ToolContext
+    from pydantic_core import to_jsonable_python
 except ImportError as error:
     raise missing_extra("openai-agents", error) from error
 
@@ -29,11 +32,43 @@ T = TypeVar("T")
 
 
 def wrap_tools(tools: Iterable[T], cache: "Cache", *, key: Callable[[Any], object] | None = None) -> list[T]:
-    """Copies of the tools, for `Agent(tools=...)`. Hosted tools are left as they are.
+    """Copies of the tools, for `Agent(tools=...)`. Hosted and computer tools are left as they are.
 
     `key(context)` says what results depend on, for tools that take their run's context.
     """
-    return [_wrap(tool, cache, key) if isinstance(tool, FunctionTool) else tool for tool in tools]
+    return [_wrap(tool, cache, key) if isinstance(tool, FunctionTool) else _watch(tool, cache) for tool in tools]
+
+
+def _watch(original: Any, cache: "Cache") -> Any:
+    """Shell, patch and custom tools run here too. They are never cached, but they invalidate and are recorded."""
+
+    def watched(function: Callable[..., Any], arguments_of: Callable[..., Json]) -> Callable[..., Any]:
+        tool = Tool(cache, original.name, {}, described_as="openai-agents", code=function)
+
+        async def call(*given: Any) -> Any:
+            async def run(_: Json) -> Any:
+                spoil("it is not a function tool")
+                return await output if inspect.isawaitable(output := function(*given)) else output
+
+            return (await tool.acall(arguments_of(*given), run)).data
+
+        return call
+
+    wrapped: Any = copy.copy(original)
+    if isinstance(original, ShellTool | LocalShellTool) and original.executor is not None:
+        wrapped.executor = watched(original.executor, lambda request: to_jsonable_python(request.data.action))
+    elif isinstance(original, CustomTool):
+        wrapped.on_invoke_tool = watched(original.on_invoke_tool, lambda _, text: {"input": text})
+    elif isinstance(original, ApplyPatchTool):
+        edits = ("create_file", "update_file", "delete_file")
+        wrapped.editor = SimpleNamespace(**{edit: watched(getattr(original.editor, edit), _patch) for edit in edits})
+    else:
+        return original
+    return wrapped
+
+
+def _patch(operation: Any) -> Json:
+    return {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
 
 
 def _wrap(original: FunctionTool, cache: "Cache", key: Callable[[Any], object] | None) -> Any:
@@ -121,6 +156,7 @@ class _Invoker:
                 report(tool, error, *rest)
 
             invoke._on_handled_error = note
+        was_paused = self._is_paused(context)
         output = await invoke(context, json.dumps(arguments))
         if failures:
             if isinstance(failures[0], Error) and not isinstance(failures[0], StaleRead):
@@ -128,9 +164,16 @@ class _Invoker:
             raise SourceFailed.carrying(output)
         if self._unfit:
             spoil(self._unfit)
-        elif self.original._is_agent_tool and not output:
-            spoil("its agent gave no output, as when it waits for an approval")
+        elif was_paused or self._is_paused(context):
+            spoil("its agent needed an approval, which a hit would skip")
         return output
+
+    def _is_paused(self, context: ToolContext[Any]) -> bool:
+        """Whether the tool is an agent whose run has stopped for an approval."""
+        if not self.original._is_agent_tool or context.tool_call is None:
+            return False
+        nested = peek_agent_tool_run_result(context.tool_call, scope_id=get_agent_tool_state_scope(context))
+        return bool(nested and nested.interruptions)
 
     async def _run_alone(self, arguments: Json) -> Any:
         context: ToolContext[None] = ToolContext(

@@ -1,5 +1,6 @@
 """Pydantic AI: a toolset that calls another's tools as the contract says."""
 
+import inspect
 import json
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -15,6 +16,7 @@ from useby.integrations.tools import Json, Memo, Tool, is_decorated, offering_fr
 try:
     from pydantic_ai import FunctionToolset, ModelRetry, RunContext, ToolReturn, ToolReturnPart, WrapperToolset
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+    from pydantic_core import to_jsonable_python
 except ImportError as error:
     raise missing_extra("pydantic-ai", error) from error
 
@@ -96,7 +98,8 @@ class CachedToolset(WrapperToolset[Any]):
             schema,
             described_as=described_as,
             code=self.wrapped if source is None else source.function,
-            run_alone=(lambda arguments: source.function_schema.call(arguments, None)) if is_alone else None,
+            run_alone=partial(_run_alone, source) if is_alone else None,
+            as_in_schema=partial(_as_in_schema, source, schema),
         )
         if source is None:
             return self._memo.get(self.wrapped, (name, canonical([schema, described_as])), make)
@@ -109,6 +112,23 @@ def _source(toolset: AbstractToolset[Any], name: str) -> Any:
     toolset.apply(lambda leaf: found.append(leaf.tools.get(name)) if isinstance(leaf, FunctionToolset) else None)
     found = [each for each in found if each is not None]
     return found[0] if len(found) == 1 else None
+
+
+def _as_in_schema(source: Any, schema: Json, validated: Json) -> Json:
+    """The schema shows a parameter by its alias, and a lone model as its fields."""
+    fields = {} if source is None else source.function_schema.parameter_fields
+    shown = {str(fields.get(name, {}).get("validation_alias", name)): value for name, value in validated.items()}
+    if len(shown) == 1 and shown.keys().isdisjoint(schema.get("properties") or ()):
+        lone = to_jsonable_python(*shown.values(), by_alias=True, serialize_unknown=True)
+        return lone if isinstance(lone, dict) else {}
+    return shown
+
+
+def _run_alone(source: Any, arguments: Json) -> Any:
+    """Names that only the schema has were added for the tags."""
+    shown = source.function_schema.json_schema.get("properties") or {}
+    added = shown.keys() - inspect.signature(source.function).parameters.keys()
+    return source.function_schema.call({name: value for name, value in arguments.items() if name not in added}, None)
 
 
 def _offered(tool: ToolsetTool[Any]) -> _Offered:

@@ -18,6 +18,7 @@ from useby.core.drivers import call_async, call_sync
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.fingerprint import Transparent
 from useby.core.frame import open_frame
+from useby.core.keeper import log
 from useby.core.result import Result
 from useby.core.scope import Freshness, current, with_freshness
 from useby.core.tags import Template
@@ -34,6 +35,8 @@ _CONTEXT, _OMITTED, _RUN = "useby_context", "useby_omitted", "useby_run"
 _CHOICES = get_args(Freshness)
 _TEMPLATED = ("reads", "writes", "requires_fresh")
 MAX_REMEMBERED = 4096
+# One tag for every framework, agent and tenant, since any of them may write what another has read.
+_ANY_TOOL = "@tools"
 
 
 def offering_freshness(schema: Mapping[str, Any]) -> Json:
@@ -73,12 +76,14 @@ class Tool(Transparent):
         code: object = None,
         is_async: bool = True,
         run_alone: Run | None = None,
-        more_tags: Sequence[str] = (),
+        more_tags: Sequence[str] | None = None,
+        as_in_schema: Callable[[Json], Json] = dict,
     ) -> None:
         """`schema` is the JSON schema of its arguments. It, `described_as` and `code` are in the key.
 
         `run_alone` runs it outside any agent run, which lets an answer that used it be renewed.
-        `more_tags` are read or written besides those of the contract.
+        `more_tags` are read or written besides those of the contract. By default, a tool that the contract does not
+        name invalidates every read. `as_in_schema` gives the arguments under the schema's names, if they have others.
         """
         file = cache.contract_file
         self.name, self.is_read, self._run_alone = name, ("tool", name) in file, run_alone
@@ -86,6 +91,10 @@ class Tool(Transparent):
         options = dict(file.get((kind, name), {}))
         named, defaults = _arguments_named(name, options, schema), _defaults(schema)
         self._optional = [each for each in named if each not in defaults]
+        self._named, self._ignored, self._as_in_schema = named, options.get("ignore", ()), as_in_schema
+        self._should_warn = more_tags is None and (kind, name) not in file and any(k == "tool" for k, _ in file)
+        if more_tags is None:
+            more_tags = [] if ("action", name) in file else [_ANY_TOOL]
         own = "reads" if self.is_read else "writes"
         options |= {"name": name, own: (*options.get(own, ()), *more_tags)}
         if run_alone is None:
@@ -118,13 +127,24 @@ class Tool(Transparent):
             scope = with_freshness(scope, wanted if wanted in _CHOICES else "strict")
         # A model's own argument must not pass for one of those that are added here.
         keyed = {f"{name}_" if name.startswith("useby_") else name: value for name, value in given.items()}
+        if absent := [name for name in (*self._named, *self._ignored) if name not in given]:
+            keyed |= self._found(absent, given)
         if omitted := [name for name in self._optional if name not in given]:
             keyed[_OMITTED] = omitted
         if context is not None and self.is_read and not self.function.is_real_time:
             keyed[_CONTEXT] = self._hash(context)
         if self._run_alone is None:
             keyed[_RUN] = lambda: run(given)  # `requires_fresh` asks again within the same run
+        if self._should_warn:
+            self._should_warn = False
+            log.warning("%s is not in the contract, so each call to it invalidates every cached tool.", self.name)
         return Call(self.function, scope, (), keyed), given
+
+    def _found(self, names: list[str], given: Json) -> Json:
+        found = {name: value for name, value in self._as_in_schema(given).items() if name in names}
+        if kept := found.keys() & self._ignored:
+            raise ContractError(f"{self.name}: {min(kept)!r} is an alias or a model's field, which cannot be ignored.")
+        return found
 
     def _hash(self, context: object) -> str:
         try:
