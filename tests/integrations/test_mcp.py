@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -129,9 +129,14 @@ async def test_a_changed_tool_schema_misses(cache, shop):
 
 
 @both_eras
-async def test_progress_and_cancellation_pass_through(cache, shop, mode):
+@pytest.mark.parametrize("is_http", [False, True])
+async def test_progress_and_cancellation_pass_through(cache, shop, mode, is_http):
     progress = asyncio.Queue()
-    async with connect(cache, shop, mode=mode) as client:
+    async with (
+        asyncio.timeout(60),
+        over_http(shop) if is_http else nullcontext() as url,
+        connect(cache, server_at([url]) if is_http else shop, mode=mode) as client,
+    ):
         hanging = asyncio.create_task(
             client.call_tool("slow", {"hang": True}, progress_callback=lambda *told: progress.put(told))
         )
@@ -240,6 +245,20 @@ async def test_what_depends_on_the_clients_answers_is_not_kept(cache):
             "live",
             "cached",
         ]
+
+
+async def test_nothing_is_kept_while_a_cancelled_write_may_still_be_running(cache):
+    async with wired(cache) as wires:
+        await wires.call(DONE)
+        await wires.send(wires.client, id=2, method="tools/call", params={"name": "write"})
+        await wires.send(wires.server, id=(await wires.receive(wires.server))["id"], result={"tools": []})
+        assert (await wires.receive(wires.server))["id"] == 2
+        await wires.relay(wires.client, wires.server, method="notifications/cancelled", params={"requestId": 2})
+        await wires.send(wires.server, id=2, error={"code": 0, "message": "Request cancelled"})
+        assert [await wires.call(DONE), await wires.call(DONE)] == ["live", "live"]
+        await wires.send(wires.server, id=2, result=DONE)
+        await wires.relay(wires.server, wires.client, method="notifications/message", params={})
+        assert [await wires.call(DONE), await wires.call()] == ["live", "cached"]
 
 
 async def test_roots_and_metadata_are_in_the_key(cache):

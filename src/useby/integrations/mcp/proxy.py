@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # After its input ends, as when requests are piped in, the proxy waits this long for their replies.
 GRACE_SECONDS = 10.0
+# A server may finish a cancelled write, and need not say so. Its tags stay pending this long, or until its result.
+CANCELLED_WRITE_SECONDS = 60.0
 MAX_WATCHED = 10_000
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 
@@ -37,6 +39,7 @@ class Proxy:
     def __init__(self, cache: "Cache", server: Server) -> None:
         self.cache, self._server = cache, server
         self._answering: dict[str | int, asyncio.Task[None]] = {}
+        self._writes: set[asyncio.Task[None]] = set()  # those of them that may write, even if they were cancelled
         self._passed_on: dict[str | int, str] = {}  # the method of each request whose reply is not awaited
         self._roots_asked: set[str | int] = set()
 
@@ -52,7 +55,7 @@ class Proxy:
             try:
                 done, _ = await asyncio.wait([client, server], return_when=asyncio.FIRST_COMPLETED)
             finally:
-                tasks = [client, server, *self._answering.values()]
+                tasks = [client, server, *self._answering.values(), *self._writes]
                 for task in tasks:
                     task.cancel()
                 with anyio.CancelScope(shield=True):
@@ -80,6 +83,8 @@ class Proxy:
                     self._answer(message.id, message.method, params)
                 )
                 task.add_done_callback(lambda _: self._forget(message.id, task))
+                if message.method == "tools/call" and ("tool", params["name"]) not in self.cache.contract_file:
+                    self._writes.add(task)
                 return
             if message.method == "initialize":
                 session["capabilities"] = params.get("capabilities")
@@ -95,6 +100,7 @@ class Proxy:
         await self._upstream.send(message)
 
     def _forget(self, request_id: str | int, task: asyncio.Task[None]) -> None:
+        self._writes.discard(task)
         if self._answering.get(request_id) is task:
             del self._answering[request_id]
 
@@ -106,9 +112,12 @@ class Proxy:
     def _cancel(self, request_id: object) -> None:
         if isinstance(request_id, str | int):
             self._passed_on.pop(request_id, None)
-            if (task := self._answering.get(request_id)) is not None:
-                task.cancel()
-                self._watch(request_id, "cancelled")
+            if (task := self._answering.pop(request_id, None)) is not None:
+                if task in self._writes and self._upstream.awaits(request_id):
+                    task.get_loop().call_later(CANCELLED_WRITE_SECONDS, task.cancel)
+                    self._watch(request_id, "cancelled")
+                else:
+                    task.cancel()
 
     async def _listen_to_server(self, from_server: Any) -> None:
         async for received in from_server:
@@ -130,6 +139,8 @@ class Proxy:
                 await requests.invalidate(requests.listed)
             elif message.method == "notifications/resources/updated" or "tasks/" in message.method:
                 await requests.invalidate(requests.everything)
+        elif isinstance(message, JSONRPCError) and self._passed_on.get(message.id) == "cancelled":
+            return  # it may only acknowledge the cancellation, while the write goes on
         elif self._upstream.takes(message):
             return
         else:
@@ -155,6 +166,8 @@ class Proxy:
         except Exception as error:  # the client must not be left waiting
             log.error("%s failed: %s", method, error, exc_info=not isinstance(error, (Error, *_CLOSED)))
             reply = {"error": {"code": INTERNAL_ERROR, "message": f"useby: {str(error) or type(error).__name__}"}}
+        if request_id not in self._answering:  # it was cancelled
+            return
         kind = JSONRPCError if "error" in reply else JSONRPCResponse
         with suppress(*_CLOSED):
             await self._to_client.send(SessionMessage(kind(jsonrpc="2.0", id=request_id, **reply)))

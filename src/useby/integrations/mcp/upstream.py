@@ -44,6 +44,9 @@ class Upstream:
             raise SourceFailed.carrying({"result": result})
         return result
 
+    def awaits(self, request_id: str | int) -> bool:
+        return request_id in self._awaited
+
     def takes(self, reply: Any) -> bool:
         """Whether a reply is to one of the proxy's own requests."""
         if (waiting := self._awaited.get(reply.id)) is not None and not waiting.done():
