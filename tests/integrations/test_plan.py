@@ -85,11 +85,76 @@ def test_a_contract_is_overwritten_only_on_request():
         Described("delete_all", annotations={"readOnlyHint": True}),
         Described("frobnicate", annotations={"idempotentHint": True}),
         Described("return_items"),
+        Described("get_job", "Dispatches the first job."),
+        Described("browser_wait_for", annotations={"readOnlyHint": True}),
+        Described("receive_message", "Retrieves messages from the queue."),
+        *map(
+            Described,
+            ["status_update", "list_add", "count_increment", "warm_search_index", "advance_status", "record_view"],
+        ),
     ],
     ids=lambda tool: tool.name,
 )
 def test_what_may_write_is_never_cacheable(tool):
     assert draft([tool]).tools[0].volatility in (None, "real-time")
+
+
+def described(signature, **more):
+    name, *arguments = signature.split()
+    return Described(
+        name, schema={"properties": {key: {"type": "string"} for key in arguments}, "required": arguments}, **more
+    )
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        described("pull_request_read method", annotations={"readOnlyHint": True}),
+        described("order_status", description="Gets an order's status."),
+        described("slack_list_channels"),
+        described("get_refund"),
+        described("web_search query"),
+    ],
+    ids=lambda tool: tool.name,
+)
+def test_a_read_that_is_named_after_its_subject_is_cacheable(tool):
+    assert draft([tool]).tools[0].volatility == "minutes-fresh"
+
+
+@pytest.mark.parametrize(
+    ("read", "write"),
+    [
+        ("get_schema", "execute_sql sql"),
+        ("get_config", "write_file path"),
+        ("get_doc doc_id", "edit_page page_id"),
+        ("get_block_children block_id", "update_block block_id"),
+        ("get_account account_id", "send_money account_id recipient"),
+    ],
+)
+def test_a_write_that_may_reach_further_invalidates_every_call_of_a_read(read, write):
+    cached, action = draft([described(read), described(write)]).tools
+    assert action.tags == cached.tags[:1] != []
+
+
+@pytest.mark.parametrize(
+    ("read", "unsure", "volatility"),
+    [
+        ("get_repository", "star_repository", "real-time"),
+        ("get_ticket ticket_id", "triage ticket_id", "real-time"),
+        ("describe_table", "query sql", "real-time"),
+        ("get_ticket ticket_id", "wikipedia query", "minutes-fresh"),
+    ],
+)
+def test_what_an_unsure_tool_may_change_is_not_cached(read, unsure, volatility):
+    assert draft([described(read), described(unsure)]).tools[0].volatility == volatility
+
+
+def test_a_servers_annotations_outrank_its_bare_functions():
+    Path("planned_shop.py").write_text(
+        'import mcp.server.mcpserver\nserver = mcp.server.mcpserver.MCPServer(log_level="ERROR")\n'
+        "@server.tool(annotations=mcp.types.ToolAnnotations(read_only_hint=False))\ndef get_report() -> str: ..."
+    )
+    assert list(tomllib.loads(plan("planned_shop").stdout)) == ["actions"]
 
 
 def test_a_tools_own_text_stays_text():
@@ -116,9 +181,13 @@ def test_each_frameworks_tools_are_found():
         'c = pydantic_ai.FunctionToolset([pydantic_ai.Tool(_get, name="get_c")])\n'
         'd = mcp.server.mcpserver.MCPServer(log_level="ERROR")\nd.add_tool(_get, name="get_d")\n'
         'e = [{"type": "function", "function": {"name": "get_e", "parameters": b.params_json_schema}}]\n'
+        'f = agents.Agent("f", tools=[agents.function_tool(_get, name_override="get_f")])\n'
+        'g = pydantic_ai.Agent(tools=[pydantic_ai.Tool(_get, name="get_g")])\n'
     )
     tools = tomllib.loads(plan("planned_shop").stdout)["tools"]
-    assert {name: tool["reads"][1] for name, tool in tools.items()} == {f"get_{x}": "order:{order_id}" for x in "abcde"}
+    assert {name: tool["reads"][1] for name, tool in tools.items()} == {
+        f"get_{x}": "order:{order_id}" for x in "abcdefg"
+    }
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

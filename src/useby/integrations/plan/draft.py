@@ -8,13 +8,18 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from useby.core.contract import Volatility
-from useby.integrations.plan.rules import Described, Judged, judge, singular, words_of
+from useby.integrations.plan.rules import Described, Judged, is_open_ended, judge, singular, word_set, words_of
 
 _HEADING = """\
 # A draft by `useby plan`. Check it before you rely on it: a tool under [tools] must change nothing.
 # A write invalidates every cached read that it might touch. Remove the tags that you know it does not.
 """
 _IDENTIFIER = re.compile(r"([a-z_]+?)_?(?:id|number|sku)|(sku)", re.IGNORECASE).fullmatch
+
+# A read with any other word in its name, as in get_block_children, may show more than the one thing.
+_ABOUT_ONE = word_set("get read fetch retrieve show describe view lookup by id detail info status")
+# A write with one of these in its name or arguments reaches a second thing, as a transfer or a cascade does.
+_REACHES_ANOTHER = word_set("to target destination recipient payee parent other transfer send move merge delete")
 
 
 class Planned(Struct):
@@ -45,15 +50,24 @@ def draft(tools: Sequence[Described], opinions: Mapping[str, Judged] | None = No
         for name, each in judged.items()
     }
     writes = [each for each in planned.values() if each.effect == "writes"]
+    doubtful = [described[name] for name, each in judged.items() if each.effect == "unsure"]
+    doubtful = [tool for tool in doubtful if tool.annotations.get("readOnlyHint") is not True]
+    subjects = {
+        found[0] for name in described if judged[name].effect == "reads" and (found := _subject(described[name]))
+    }
     for read in planned.values():
         if read.volatility in (None, "real-time"):
+            continue
+        # A real-time tool invalidates nothing, so what it may change cannot be cached either.
+        if doubt := next((tool for tool in doubtful if _is_related(tool, described[read.name])), None):
+            read.volatility, read.reason = "real-time", f"{doubt.name} may change it, so it is not cached"
             continue
         subject = _subject(described[read.name])
         whole = read.name.replace("{", "{{").replace("}", "}}")
         read.tags = [whole] if subject is None else [subject[0], f"{subject[0]}:{{{subject[1]}}}"]
         for write in writes:
-            is_about_one = subject is not None and _names_only(described[write.name], *subject)
-            if is_about_one or _may_touch(described[write.name], judged[write.name], read):
+            is_about_one = subject is not None and _is_about_one(described[write.name], read.name, *subject)
+            if is_about_one or _may_touch(described[write.name], judged[write.name], read, subject, subjects):
                 write.invalidates.append(read.name)
                 write.tags = list(dict.fromkeys([*write.tags, read.tags[is_about_one]]))
     return Draft(sorted(planned.values(), key=lambda each: each.volatility is None))
@@ -71,21 +85,41 @@ def _is_scalar(tool: Described, name: str) -> bool:
     return isinstance(about, dict) and about.get("type") in ("string", "integer")
 
 
-def _names_only(write: Described, noun: str, argument: str) -> bool:
-    """Whether a write names one such thing, and no second, as a merge or a transfer would."""
-    others = [name for name in write.schema.get("properties") or {} if name != argument and noun in name.lower()]
-    return argument in (write.schema.get("required") or ()) and _is_scalar(write, argument) and not others
+def _is_about_one(write: Described, read: str, noun: str, argument: str) -> bool:
+    """Whether a write changes only the one such thing that it names, and the read shows no other."""
+    others = [name for name in write.schema.get("properties") or {} if name != argument]
+    return (
+        argument in (write.schema.get("required") or ())
+        and _is_scalar(write, argument)
+        and not any(noun in name.lower() for name in others)
+        and _REACHES_ANOTHER.isdisjoint(words_of(" ".join([write.name, *others])))
+        and (noun == "sku" or _nouns(read) <= _nouns(noun))
+    )
 
 
-def _may_touch(write: Described, judged: Judged, read: Planned) -> bool:
+def _nouns(name: str) -> set[str]:
+    return set(map(singular, words_of(name))) - _ABOUT_ONE - {"list", "search", "find", "all", "the"}
+
+
+def _is_related(tool: Described, read: Described) -> bool:
+    arguments, subject = tool.schema.get("properties") or {}, _subject(read)
+    is_named = subject is not None and subject[1] in arguments
+    return is_named or is_open_ended(tool) or not _nouns(read.name).isdisjoint(_nouns(tool.name))
+
+
+def _may_touch(
+    write: Described, judged: Judged, read: Planned, subject: tuple[str, str] | None, subjects: set[str]
+) -> bool:
     """Writes have effects that their names do not tell, so only slow data that they never mention is spared."""
     if judged.touches is not None:
         return read.name in judged.touches
-    if read.volatility == "minutes-fresh":
+    if read.volatility == "minutes-fresh" or is_open_ended(write):
         return True
-    mentioned = words_of(f"{write.name} {write.description} {' '.join(write.schema.get('properties') or ())}")
-    nouns = {singular(word) for word in words_of(read.name)[1:] or words_of(read.name)} - {"all", "by", "the"}
-    return not nouns.isdisjoint(map(singular, mentioned))
+    mentioned = _nouns(f"{write.name} {write.description} {' '.join(write.schema.get('properties') or ())}")
+    # A write to something that no tool reads may use another word for it, as edit_page may for get_doc.
+    if subject is not None and (subject[0] in mentioned or subjects.isdisjoint(mentioned)):
+        return True
+    return not _nouns(read.name).isdisjoint(mentioned)
 
 
 def _quoted(text: str) -> str:

@@ -57,7 +57,8 @@ def in_module(name: str) -> list[Described]:
     if is_file and Path(module.__file__ or "").resolve() != path.resolve():
         raise ContractError(f"{name} has the name of another module, {module.__name__}. Give its dotted name instead.")
     found: dict[str, Described] = {}
-    for public, value in vars(module).items():
+    # Plain functions first: a server's decorator returns its function, but only the server has the annotations.
+    for public, value in sorted(vars(module).items(), key=lambda item: not inspect.isfunction(item[1])):
         is_imported = inspect.isfunction(value) and value.__module__ != module.__name__
         if not public.startswith("_") and public != "main":
             if not is_imported or public in getattr(module, "__all__", ()):
@@ -87,6 +88,12 @@ def _tools_in(value: Any, *, is_inside: bool = False) -> Iterator[Described]:
         yield Described(value.qualified_name, value.description, value.params_json_schema)
     elif "pydantic_ai" in packages and hasattr(value, "tool_def"):
         yield Described(value.name, value.description or "", value.tool_def.parameters_json_schema)
+    elif "pydantic_ai" in packages and hasattr(value, "toolsets"):
+        yield from _tools_in(list(value.toolsets))
+    elif "pydantic_ai" in packages and hasattr(value, "wrapped") and hasattr(value, "cache"):
+        yield from _tools_in(value.wrapped)
+    elif "agents" in packages and isinstance(getattr(value, "tools", None), list):
+        yield from _tools_in(value.tools)
     elif "pydantic_ai" in packages and isinstance(getattr(value, "tools", None), dict):
         yield from _tools_in(list(value.tools.values()))
 

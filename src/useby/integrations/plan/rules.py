@@ -23,15 +23,17 @@ class Judged(Struct, frozen=True):
     touches: list[str] | None = None  # the reads that a write outdates, where that is known
 
 
-def _set(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_READS = _set(
+_READS = word_set(
     "get list search find read fetch lookup look show describe view retrieve query count browse inspect diff status "
     "stat info grep glob tree blame"
 )
-_WRITES = _set(
+# These also name things, as in status_update or rebuild_search_index.
+_ALSO_NOUNS = word_set("list search view query count diff status stat info tree")
+_WRITES = word_set(
     "accept ack acknowledge activate add allocate append apply approve archive assign attach ban block book buy "
     "cancel change charge checkout claim clear click clone close commit complete configure confirm consume copy "
     "create deactivate decrement delete deploy dequeue destroy disable dispatch drop edit enable enqueue erase "
@@ -41,22 +43,38 @@ _WRITES = _set(
     "refund register reject release remove rename reopen replace reply reserve reset restart restore resume return "
     "revert revoke rollback rotate run save schedule sell send set share ship sign stage start stash stop store "
     "submit subscribe switch sync terminate toggle transfer trigger truncate unlock unsubscribe update upload "
-    "upsert void withdraw write acquire"
+    "upsert void withdraw write acquire decline deny dismiss follow join leave mute rebuild reindex renew reorder "
+    "rerun reschedule resend resolve retry scale subtract suspend uninstall unassign unblock unfollow unlink unstar"
 )
+# In a name, these are more often what is read than what is done, as in issue_read or order_status.
+_ALSO_THINGS = word_set("order issue commit release stage start return post block store run pull complete stop sign")
+_SWITCHES = _WRITES - _ALSO_THINGS
 # After a reading verb, these still suggest that the call makes or uses up something.
-_SPENDS = _set("next new lock lease token nonce otp unique random uuid create delete remove replace reset pop")
-_JOINS = _set("and or then")
+_SPENDS = word_set("next new lock lease token nonce otp unique random uuid create delete remove replace reset pop")
+# These change nothing that a server would admit to, but each call is meant to happen.
+_SPENDS |= word_set("wait sleep poll watch listen receive ask think thinking sequentialthinking screenshot snapshot")
+_JOINS = word_set("and or then")
 # With one of these arguments, the caller chooses what the tool does.
-_OPEN_ENDED = _set("sql statement command cmd script method action operation op mutation confirm")
-_SWITCHES = _WRITES - _set("order issue commit release stage start return post block store run pull complete stop sign")
+_OPEN_ENDED = word_set("sql statement command cmd script method action operation op mutation confirm")
+_UNBOUNDED_NAMES = word_set("sql query exec execute shell bash file import restore")
+_UNBOUNDED_ARGUMENTS = word_set("sql statement command cmd script mutation path")
 
 _CLASSES: list[tuple[Volatility, frozenset[str]]] = [
-    ("real-time", _set("time now clock current live balance payment stock inventory availability quote booking seat")),
-    ("minutes-fresh", _set("status order feed price latest recent message log file directory user account")),
-    ("hours-fresh", _set("catalog catalogue product setting config article category airport schema policy")),
-    ("days-fresh", _set("doc documentation manual faq definition reference guide")),
-    ("static", _set("country timezone language")),
+    (
+        "real-time",
+        word_set("time now clock current live balance payment stock inventory availability quote booking seat"),
+    ),
+    ("minutes-fresh", word_set("status order feed price latest recent message log file directory user account")),
+    ("hours-fresh", word_set("catalog catalogue product setting config article category airport schema policy")),
+    ("days-fresh", word_set("doc documentation manual faq definition reference guide")),
+    ("static", word_set("country")),
 ]
+
+
+def is_open_ended(tool: Described) -> bool:
+    """Whether its caller chooses what it does, or to which files."""
+    arguments = map(singular, words_of(" ".join(tool.schema.get("properties") or ())))
+    return bool(_UNBOUNDED_NAMES & set(map(singular, words_of(tool.name))) or _UNBOUNDED_ARGUMENTS & set(arguments))
 
 
 def words_of(text: str) -> list[str]:
@@ -64,7 +82,9 @@ def words_of(text: str) -> list[str]:
 
 
 def singular(word: str) -> str:
-    return re.sub(r"ies$", "y", word) if word.endswith("ies") else re.sub(r"(?<![su])s$", "", word)
+    return (
+        re.sub(r"ies$", "y", word) if word.endswith("ies") else re.sub(r"(?<=sh)es$|(?<=tch)es$|(?<![su])s$", "", word)
+    )
 
 
 def judge(tool: Described) -> Judged:
@@ -73,13 +93,15 @@ def judge(tool: Described) -> Judged:
     if hints.get("readOnlyHint") is False or (hints.get("destructiveHint") is True and not is_hinted):
         return Judged("writes", "the server says that it is not read-only")
     verbs = [word for word in words if word in _READS or word in _WRITES]
+    opening, promised = _verbs_in(tool.description)
+    if len(verbs) > 1 and verbs[0] in _ALSO_THINGS and verbs[-1] in _READS and (is_hinted or opening in _READS):
+        verbs = [verb for verb in verbs if verb not in _ALSO_THINGS]
     joined = [after for word, after in pairwise(words) if word in _JOINS and after in _WRITES]
     if verb := next(iter(joined or [verb for verb in verbs[:1] if verb in _WRITES]), None):
         return Judged("writes", f'its name says "{verb}"')
-    opening, promised = _verbs_in(tool.description)
     if promised and not is_hinted:
         return Judged("writes", f'its description says "{promised}"')
-    if not verbs and not is_hinted and opening not in _READS:
+    if not is_hinted and opening not in _READS and not (verbs and _is_the_verb(verbs[0], words)):
         return Judged("unsure", "nothing says whether it reads or writes")
     if doubt := _doubt(tool, words, promised):
         return Judged("unsure", doubt)
@@ -91,6 +113,13 @@ def judge(tool: Described) -> Judged:
         if found := nouns & signs:
             return Judged("reads", f'{because}, and "{min(found)}" suggests {volatility}', volatility)
     return Judged("reads", f"{because}; nothing says how often it changes", "minutes-fresh")
+
+
+def _is_the_verb(word: str, words: list[str]) -> bool:
+    """Not in advance_status, but in list_channels, slack_list_channels and web_search."""
+    if word not in _ALSO_NOUNS or word == words[0]:
+        return True
+    return word == "search" if word == words[-1] else singular(words[-1]) != words[-1]
 
 
 def _verbs_in(description: str) -> tuple[str, str | None]:
@@ -113,7 +142,7 @@ def _doubt(tool: Described, words: list[str], promised: str | None) -> str | Non
         return f'"{spends}" in its name suggests that each call gives or changes something new'
     if tool.annotations.get("readOnlyHint") is True:
         return None
-    if words[-1:] and words[-1] in _SWITCHES and not _READS.isdisjoint(words[1:-1]):
+    if words[-1:] and words[-1] in _SWITCHES and (words[0] in _ALSO_NOUNS or not _READS.isdisjoint(words[1:-1])):
         return f'its name ends in "{words[-1]}"'
     for name, about in (tool.schema.get("properties") or {}).items():
         is_flag = isinstance(about, dict) and about.get("type") == "boolean"
