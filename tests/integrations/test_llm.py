@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import json
+import random
 import subprocess
 import sys
 import threading
@@ -730,3 +731,30 @@ def test_useby_stats_shows_the_cost_of_a_question_cold_and_repeated(server, cloc
     assert rows["ask"] == ["-", "-", "$0.00", "$0.0090", "$0.0055", "$0.0010"]
     assert rows["openai-chat"] == ["1,000/100", "1,000/100", "$0.0035", "$0.0035", "$0.0035", "$0.00"]
     assert rows["total"][2:4] == ["$0.0075", "$0.0125"]
+
+
+def mutated(value, chance):
+    if chance.random() < 0.04:
+        return chance.choice([None, "", "x", "\ud800", -1, 1e999, 10**400, True, [], [None], {}, {"a": {}}])
+    if isinstance(value, dict):
+        return {name: mutated(each, chance) for name, each in value.items() if chance.random() > 0.02}
+    return [mutated(each, chance) for each in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_any_request_and_any_reply_pass_unchanged(server, cache, path, stream):
+    chance, request = random.Random(1), {"model": "gpt-4o", "messages": HELLO, "input": HELLO, "tools": [tool("a")]}
+    server.say(ToolCall("a", {"to": "b"}))
+    whole = server.reply_to(path, request | {"stream": stream}, {}).body
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=body))
+    http = cached(server, cache, settings={"http_client": httpx2.Client(transport=transport)})._client
+    for number in range(50):
+        if stream:
+            events = [each.partition(b"data: ")[2].strip().decode() for each in whole]
+            events = [each if each == "[DONE]" else json.dumps(mutated(json.loads(each), chance)) for each in events]
+        body = b"".join(sse(*events)) if stream else json.dumps(mutated(whole, chance)).encode()
+        sent = json.dumps(
+            {name: mutated(each, chance) for name, each in request.items()} | {"stream": stream, "seed": number}
+        )
+        assert [http.post(server.url + path, content=sent).content for _ in range(2)] == [body] * 2

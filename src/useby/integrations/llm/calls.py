@@ -131,7 +131,7 @@ class ModelCalls:
         tags = []
         if reply is not None and reply.model and unfit != FROM_FALLBACK and call.engine.mode != "off":
             server = sent.endpoint.rpartition(form.path)[0] or sent.endpoint.replace(":streamRaw", ":raw")
-            tags.append(model_tag(server, sent.request.get("model", ""), reply.model))
+            tags.append(model_tag(server, sent.request.get("model", ""), str(reply.model)))
             is_noted = False
             with suppress(StoreUnavailable):
                 is_noted = await note_model(io, call.engine, tags[0], call.function.contract.lifetime)

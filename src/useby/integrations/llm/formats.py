@@ -10,7 +10,7 @@ from msgspec import Struct
 Json = dict[str, Any]
 
 # What reading a request or reply of an unexpected shape raises.
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
 class Reply(dict[str, Any]):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import astuple
+
 from useby.integrations.llm.formats import MALFORMED, Format, Json, Reply, Usage, parse_reply
 
 FROM_FALLBACK = "a fallback model gave the reply"
@@ -68,7 +70,9 @@ def _fits(answer: object, schema: Json) -> bool:
 
 def usage_of(form: Format, reply: Reply | None) -> Usage:
     with suppress(*MALFORMED):
-        return form.usage(reply or {})
+        usage = form.usage(reply or {})
+        if all(0 <= count < 2**53 for count in astuple(usage)):  # some servers write -1 for a count that they lack
+            return usage
     return Usage()
 
 
