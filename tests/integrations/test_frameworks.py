@@ -543,9 +543,19 @@ def by_alias(where: Annotated[str, pydantic.Field(alias="folder")] = "crate") ->
     return list_folder(where)
 
 
-@pytest.mark.parametrize("function", [by_model, by_alias])
-async def test_pydantic_ai_tags_follow_the_schema_that_the_model_sees(server, cache, clock, function):
-    agent = PydanticAI(server, cache, [pydantic_ai.Tool(function, name="list_folder"), create_file])
+@pytest.mark.parametrize(
+    "tool",
+    [
+        pydantic_ai.Tool(by_model, name="list_folder"),
+        pydantic_ai.Tool(by_alias, name="list_folder"),
+        pydantic_ai.Tool.from_schema(
+            lambda **given: list_folder(given["folder"]).names, "list_folder", "", Wanted.model_json_schema()
+        ),
+    ],
+    ids=["model", "alias", "schema"],
+)
+async def test_pydantic_ai_tags_follow_the_schema_that_the_model_sees(server, cache, clock, tool):
+    agent = PydanticAI(server, cache, [tool, create_file])
     assert "new" in (await shown(server, agent, LIST, CREATE, LIST))[-1]
     server.answer = calling(LIST)
     ask = cache.answer(volatility="static", model="m", prompt="p")(functools.partial(PydanticAI.run, agent))

@@ -1,6 +1,5 @@
 """Pydantic AI: a toolset that calls another's tools as the contract says."""
 
-import inspect
 import json
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -114,10 +113,15 @@ def _source(toolset: AbstractToolset[Any], name: str) -> Any:
     return found[0] if len(found) == 1 else None
 
 
+def _aliases(source: Any) -> dict[str, str]:
+    fields = {} if source is None else source.function_schema.parameter_fields
+    return {name: alias for name, about in fields.items() if isinstance(alias := about.get("validation_alias"), str)}
+
+
 def _as_in_schema(source: Any, schema: Json, validated: Json) -> Json:
     """The schema shows a parameter by its alias, and a lone model as its fields."""
-    fields = {} if source is None else source.function_schema.parameter_fields
-    shown = {str(fields.get(name, {}).get("validation_alias", name)): value for name, value in validated.items()}
+    aliases = _aliases(source)
+    shown = {aliases.get(name, name): value for name, value in validated.items()}
     if len(shown) == 1 and shown.keys().isdisjoint(schema.get("properties") or ()):
         lone = to_jsonable_python(*shown.values(), by_alias=True, serialize_unknown=True)
         return lone if isinstance(lone, dict) else {}
@@ -125,10 +129,11 @@ def _as_in_schema(source: Any, schema: Json, validated: Json) -> Json:
 
 
 def _run_alone(source: Any, arguments: Json) -> Any:
-    """Names that only the schema has were added for the tags."""
-    shown = source.function_schema.json_schema.get("properties") or {}
-    added = shown.keys() - inspect.signature(source.function).parameters.keys()
-    return source.function_schema.call({name: value for name, value in arguments.items() if name not in added}, None)
+    """Names that only the schema has were added for the tags, and are taken out again."""
+    function = source.function_schema
+    added = set(_aliases(source).values()) - function.parameter_fields.keys()
+    own = [function.single_arg_name] if function.single_arg_name else arguments.keys() - added
+    return function.call({name: arguments[name] for name in own}, None)
 
 
 def _offered(tool: ToolsetTool[Any]) -> _Offered:

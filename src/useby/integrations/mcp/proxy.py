@@ -40,7 +40,7 @@ class Proxy:
         self.cache, self._server = cache, server
         self._answering: dict[str | int, asyncio.Task[None]] = {}
         self._writes: set[asyncio.Task[None]] = set()  # those of them that may write, even if they were cancelled
-        self._passed_on: dict[str | int, str] = {}  # the method of each request whose reply is not awaited
+        self._passed_on: dict[object, str] = {}  # the method of each request whose reply is not awaited
         self._roots_asked: set[str | int] = set()
 
     async def run(self, from_client: Any, to_client: Any) -> None:
