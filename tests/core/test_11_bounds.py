@@ -111,3 +111,11 @@ def test_closures_made_per_request_are_let_go(monkeypatch):
         handle(Request())
     gc.collect()
     assert first() is None
+
+
+def test_too_many_tags_are_refused_from_a_template_and_not_stored_from_a_body():
+    cache, skus = useby.Cache("memory://"), list(map(str, range(100_001)))
+    with pytest.raises(useby.ContractError, match="more than 100,000 tags"):
+        cache.tool(volatility="static", reads="stock:{skus}")(lambda skus: 1)(skus)
+    late = cache.tool(volatility="static")(lambda: useby.depends_on(*skus))
+    assert "not stored: it read more than 100,000 tags" in late.result().reason

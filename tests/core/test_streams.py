@@ -173,3 +173,29 @@ def test_a_generators_return_value_is_never_lost(cache):
         yield (yield from numbers())
 
     assert [list(outer()) for _ in range(2)] == [[1, "total"]] * 2
+
+
+@both
+async def test_a_renewed_stream_gives_every_item_with_no_run_of_its_body_until_its_own_lifetime_ends(
+    shop, clock, words
+):
+    await read(words("A"))
+    shop.ran()
+    for lapse in (lambda: clock.advance(60), lambda: shop.cache.invalidate("stock:A")):
+        lapse()
+        left_early = words("A")
+        assert (await anext(left_early), shop.ran()) == (["only"], ["stock A"])
+        await left_early.aclose()
+        assert (await read(words("A")), shop.ran()) == (WHOLE, [])
+    clock.advance("59m")
+    assert (await read(words("A")), len(shop.ran())) == (WHOLE, 4)
+
+
+@both
+async def test_a_stream_whose_input_changed_gives_no_item_of_the_old_one(shop, clock, words):
+    await read(words("A"))
+    shop.levels["A"] = 9
+    clock.advance(60)
+    shop.ran()
+    assert await read(words("A")) == [["only"], [9], ["left"]]
+    assert shop.ran() == ["stock A", "word only", "word 9", "word left"]

@@ -207,7 +207,7 @@ class Fingerprint:
             self._captures.append(None)
         else:
             self._object(name, value)
-        if cached is None and callable(value):
+        if cached is None and callable(value) and type(value) is not MethodType:
             # A decorator may keep the function inside an object, as lru_cache does.
             for layer in _layers(value)[1:]:
                 if type(layer) is FunctionType and id(layer) not in self._visited:

@@ -94,6 +94,8 @@ class Frame(Block):
             inherited.running -= 1
 
     def close(self) -> None:
+        if len(self.own) > MAX_TAGS:
+            self.spoil(f"it read more than {MAX_TAGS:,} tags")
         if (inherited := self.inherited) is None:
             self.is_open = False
             return

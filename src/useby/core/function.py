@@ -75,8 +75,9 @@ class Function:
         self.hits_to_audit: int | None = None  # so many go unaudited; None until the policy has drawn a number
         self.sharing = {None: 0, "tenant": 1, "all": 2}[contract.shared]
         self.arguments = Arguments(body, contract)
-        self.can_be_asked_again = can_be_asked_again and self.arguments.are_whole and self.kind != "model"
         self.reads = Tagger("reads", contract, self.arguments)
+        is_recorded_whole = self.arguments.are_whole and not self.reads.sees_past_key
+        self.can_be_asked_again = can_be_asked_again and is_recorded_whole and self.kind != "model"
         self.writes = Tagger("writes", contract, self.arguments)
         self.requires_fresh = Tagger("requires_fresh", contract, self.arguments)
         self.idempotency_key = IdempotencyKey(contract, self.arguments) if contract.idempotency_key else None

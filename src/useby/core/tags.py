@@ -64,7 +64,7 @@ class Template:
                     pieces.append([literal + self._text(item, spec or "", conversion) for item in items])
             except (LookupError, AttributeError, TypeError, ValueError, OverflowError) as error:
                 raise ContractError(f"{self._where} cannot be filled in: {error!r}.") from error
-        if len(pieces) == 1:
+        if len(pieces) == 1 and len(pieces[0]) <= MAX_TAGS:
             return pieces[0]
         if prod(map(len, pieces)) > MAX_TAGS:
             raise ContractError(f"{self._where} gives more than {MAX_TAGS:,} tags.")
@@ -93,9 +93,14 @@ class Tagger:
         names = {name for template in self._templates for name in template.names}
         # Calls that the key would join may differ in their tags, and an entry holds only its own call's.
         altered = {*contract.ignore, *contract.key, contract.question} - {None}
-        self.sees_past_key = bool(altered if callable(tags) else altered & names)
+        self.sees_past_key = bool(altered & names)
         if callable(tags):
-            names = {"tenant"} & set(inspect.signature(tags).parameters)
+            taken = inspect.signature(tags).parameters
+            is_by_name = taken.keys() <= {*arguments.names, "tenant"} and all(
+                p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in taken.values()
+            )
+            self.sees_past_key = bool(altered & taken.keys() if is_by_name else altered)
+            names = {"tenant"} & set(taken)
         arguments.check_names(sorted(names - {"tenant"}), option)
         self.names_tenant = "tenant" in names and "tenant" not in arguments.names
         if self.names_tenant and contract.shared == "all":
