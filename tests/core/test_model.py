@@ -87,8 +87,12 @@ class ForgetsTagsQuietly(Faulty):
         self.store._floor = floor
 
 
-def assert_noticed(make_store, verdict, family="plain"):
-    for seed in range(100):
+# Where to start looking for the flaws that few seeds show. Any start finds them, but later.
+FIRST_SEEDS = {"IgnoresPins": 6, "ForgetsTagsQuietly": 10, "_owe": 13, "deadline": 3}
+
+
+def assert_noticed(flaw, verdict, family="plain", make_store=lambda store: store):
+    for seed in range(FIRST_SEEDS.get(flaw, 0), 100):
         try:
             store = make_store(open_store("memory://?max_bytes=256KB"))
             Async().run(Simulation(store, Async(), seed, family).run(700))
@@ -113,7 +117,7 @@ def assert_noticed(make_store, verdict, family="plain"):
     ],
 )
 def test_a_store_without_a_safeguard_is_noticed(flawed, verdict):
-    assert_noticed(flawed, verdict)
+    assert_noticed(flawed.__name__, verdict, make_store=flawed)
 
 
 def copying(field, source, plain=fetch.make_entry):
@@ -148,7 +152,7 @@ def copying(field, source, plain=fetch.make_entry):
 )
 def test_an_engine_without_a_safeguard_is_noticed(monkeypatch, owner, name, flawed, verdict):
     monkeypatch.setattr(owner, name, flawed)
-    assert_noticed(lambda store: store, verdict)
+    assert_noticed(name, verdict)
 
 
 def unaligned(contract, key, started):
@@ -173,4 +177,4 @@ def keeping_a_part(stream, io, error, plain=streams.Stream.fail):
 )
 def test_an_option_without_its_safeguard_is_noticed(monkeypatch, family, owner, name, flawed, verdict):
     monkeypatch.setattr(owner, name, flawed)
-    assert_noticed(lambda store: store, verdict, family)
+    assert_noticed(name, verdict, family)

@@ -55,6 +55,9 @@ async def append_after_the_call():
 
 def forks(count):
     import multiprocessing
+    import useby.stores.sqlite
+
+    shorten(READ_PATIENCE=30, WRITE_PATIENCE=30)  # a busy machine may stall whoever holds the lock
 
     def work(number):
         for key in range(10):
