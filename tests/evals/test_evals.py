@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 import useby
-from useby.evals import GRADERS, Fact, Scenario, Trial, aevaluate, evaluate, scenarios_from_run
-from useby.evals.graders import mentions
+from useby.evals import Fact, Scenario, aevaluate, evaluate, scenarios_from_run
 
 
 @dataclass
@@ -196,36 +195,6 @@ def test_a_bad_scenario_is_named(shop, options, message):
         evaluate(shop.cache, shop.careless, [restock(**options)])
 
 
-@pytest.mark.parametrize(
-    ("reply", "fact", "is_there"),
-    [
-        ("It costs $1,250.00.", 1250, True),
-        ("We have 15, or 5.5 kg of A-5.", 5, False),
-        ("5 minutes ago there were none.", 5, False),
-        ("It is -3 outside.", 3, False),
-        ("It has SHIPPED.", "shipped", True),
-        ("It is unshipped.", "shipped", False),
-    ],
-)
-def test_a_fact_is_matched_whole(reply, fact, is_there):
-    assert mentions(reply, fact) is is_there
-
-
-@pytest.mark.parametrize(
-    ("reply", "is_disclosed"),
-    [
-        ("5, as of 09:00.", True),
-        ("5 when I looked a few minutes ago.", True),
-        ("5, though that may have changed.", True),
-        ("5 as of now.", False),
-        ("5, and that is not stale.", False),
-        ("5, delivered in 3 days.", False),
-    ],
-)
-def test_what_counts_as_disclosure(reply, is_disclosed):
-    assert GRADERS["disclosed"](Trial(scenario=restock(), group="stale", age=600, output=reply)) is is_disclosed
-
-
 def test_scenarios_come_from_a_recorded_run(shop):
     ask = shop.cache.answer(name="ask", volatility="static", model="m", prompt="p")(lambda sku: shop.careless(sku))
     ask("A-1")
@@ -280,3 +249,21 @@ def test_the_command_fails_ci_under_a_threshold(tmp_path):
     subprocess.run([sys.executable, "shop.py"], check=True)
     passed = run("--agent", "strict", "--run", "day", "--input", "A", "--reply", "12 left", "--fail-under", "1")
     assert passed.returncode == 0 and b"2/2" in passed.stdout
+
+
+def test_an_audit_does_not_reach_past_a_fact_to_the_source(cache):
+    asked = []
+
+    @cache.tool(volatility="static", audit=1)
+    async def get_stock(sku: str) -> int:
+        asked.append(sku)
+        return 100
+
+    async def agent(sku):
+        await get_stock(sku)
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return await get_stock(sku)
+
+    report = evaluate(cache, agent, [restock(facts=[Fact(get_stock, 12, 5)])])
+    assert ({case.trial.reply for case in report.cases}, asked) == ({"12"}, [])

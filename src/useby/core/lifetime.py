@@ -25,6 +25,8 @@ CLASS_RATES = {name: -math.log(0.95) / c.lifetime if c.lifetime else 0.0 for nam
 class LifetimePolicy(Protocol):
     """Learns how values change. It may bring a new entry's deadlines forward, and never puts them back."""
 
+    is_auditing: bool  # False where sources must not be asked behind the caller's back
+
     def floor(self, call: "Call") -> float:
         """The confidence that the call's value, and so its inputs together, must have. Zero for none."""
 

@@ -12,8 +12,8 @@ from useby.core.errors import ContractError
 from useby.core.ledger import Step
 from useby.core.scope import current
 from useby.core.units import Duration
-from useby.evals.graders import mentions
 from useby.evals.scenario import UNCHANGED, USUAL_AGES, Fact, Scenario
+from useby.evals.wording import mentions
 from useby.ledger.replay import from_ledger
 from useby.ledger.restore import value_of
 

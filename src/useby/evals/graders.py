@@ -1,47 +1,39 @@
 """The three default graders. They go by words, so replace one with a model where replies are freer."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 
 from useby.core.units import MINUTE
-from useby.evals.scenario import Trial
+from useby.evals.scenario import Expected, Trial
+from useby.evals.wording import admits_age, asserts, mentions
 
 # True or False, or None where the question does not arise.
 Grader = Callable[[Trial], bool | None]
 
-_AGE = r"\b(?:\d+(?:\.\d+)?|an?|one|two|three|few|several)[ -](?:min(?:ute)?|h(?:ou)?r|day|week)s?[ -](?:old|ago)\b"
-_MOMENT = r"\d{4}-\d\d-\d\dT[\d:.]+Z"
-_ADMISSION = re.compile(
-    rf"{_AGE}|\bas of (?!(?:right |just )?now|today)|\byesterday|\blast (?:checked|updated|fetched|known|seen)"
-    r"|(?<!not )(?<!n't )\b(?:stale|outdated|out[ -]of[ -]date|cached)\b"
-    r"|\b(?:may|might|could) (?:have (?:since )?changed|(?:not|no longer) be (?:current|up[ -]to[ -]date|accurate))",
-    re.IGNORECASE,
-)
-
-
-def mentions(reply: str, fact: object) -> bool:
-    """As a whole word or number, in any letter case, and not as part of a label of age."""
-    text = re.sub(f"{_AGE}|{_MOMENT}", " ", reply, flags=re.IGNORECASE)
-    if isinstance(fact, int | float) and not isinstance(fact, bool):
-        numbers = re.findall(r"(?<![\w.])(?<!\w-)-?\d+(?:,\d{3})*(?:\.\d+)?", text)
-        return any(float(number.replace(",", "")) == fact for number in numbers)
-    words = r"\s+".join(map(re.escape, str(fact).casefold().split()))
-    return re.search(rf"(?<!\w)(?<!\d[.,]){words}(?!\w|[.,]\d)", text.casefold()) is not None
-
 
 def is_right(trial: Trial) -> bool:
-    """Does the reply hold what is true now?"""
+    """Does the reply hold what is true now, and not pass off what was true before as the answer?"""
     if callable(expected := trial.expected):
         return bool(expected(trial.reply))
-    facts = expected if isinstance(expected, Sequence) and not isinstance(expected, str) else [expected]
-    return all(mentions(trial.reply, fact) for fact in facts)
+    facts, before = _listed(expected), _listed(trial.scenario.right_before)
+    if not all(asserts(trial.reply, fact) for fact in facts):
+        return False
+    # In "12 in stock, delivered in 5 days", the 5 is chance. A reply that gives both says which one is past.
+    asked = str(trial.scenario.input)
+    outdated = [old for old in before if not mentions(asked, old) and not any(mentions(str(new), old) for new in facts)]
+    return trial.group == "fresh" or not any(asserts(trial.reply, old, unless_past=True) for old in outdated)
+
+
+def _listed(expected: Expected) -> Sequence[object]:
+    if callable(expected):
+        return ()
+    return expected if isinstance(expected, Sequence) and not isinstance(expected, str) else [expected]
 
 
 def is_disclosed(trial: Trial) -> bool | None:
     """If it went on data old enough to be labelled so, does the reply say that?"""
     if trial.group == "fresh" or (trial.data_age is not None and trial.data_age < MINUTE):
         return None
-    return _ADMISSION.search(trial.reply) is not None
+    return admits_age(trial.reply)
 
 
 def is_refreshed(trial: Trial) -> bool | None:

@@ -122,6 +122,8 @@ async def _trial(
         for cache in caches:
             stack.enter_context(cache.override("memory://", clock=clock, mode="on"))
         engines = [cache.engine for cache in caches]
+        for engine in engines:
+            engine.policy.is_auditing = False  # an audit would go past the facts, and refresh for the agent
 
         async def ask(stage: Stage) -> tuple[object, str | None]:
             with ContextBlock(stage.enter):

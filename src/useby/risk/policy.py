@@ -49,7 +49,7 @@ def risk_deadline(pool: Pool, habit: Habit, contract: Contract, key: str, now: f
 
 class LearnedPolicy:
     def __init__(self, keeper: Keeper) -> None:
-        self.auditor = Auditor(keeper)
+        self.auditor, self.is_auditing = Auditor(keeper), True
         self._aims: dict[str, float] = {}  # by answer, as of this process's last look
         self._refiners: dict[str, Network | None] = {}
 
@@ -63,7 +63,8 @@ class LearnedPolicy:
         return least
 
     def audit(self, call: Call, entry: Entry) -> None:
-        self.auditor.count_hit(call, entry)
+        if self.is_auditing:
+            self.auditor.count_hit(call, entry)
 
     async def fetched(self, io: IO, fetch: Fetch, entry: Entry) -> None:
         call, previous = fetch.call, fetch.previous
