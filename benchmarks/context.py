@@ -144,7 +144,8 @@ def needs(messages):
             names = {
                 word.rstrip(".") for value in values for word in WORD.findall(value) if NAME.search(word.rstrip("."))
             }
-            lines = {line.strip() for value in values for line in value.split("\n") if len(line.strip()) > 20}
+            quoted = [value.replace("\n-", "\n") if value.startswith("*** Begin Patch") else value for value in values]
+            lines = {line.strip() for value in quoted for line in value.split("\n") if len(line.strip()) > 20}
             found[at] = (
                 [name for name in names if name in said or name in given],
                 [name for name in names if name in given and name not in said],

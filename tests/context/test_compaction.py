@@ -279,6 +279,13 @@ def test_the_sought_function_is_found_in_other_languages(heading):
     assert body in shown("read_file", {"path": "a.src"}, listing, asked="`Tax.round()` is wrong.")
 
 
+def test_a_second_look_is_noticed_inside_json():
+    code = [line.replace("'", '"') for line in CODE if "def " not in line]
+    reads = [step("shell", {"cmd": "cat a.py"}, json.dumps({"output": "\n".join(code[:end])})) for end in (120, 60)]
+    sent = Conversation("openai-chat").prepare(request("openai-chat", [("user", "Go."), *reads]))
+    assert all(line in "".join(outputs(sent)) for line in code[:60])
+
+
 def test_a_short_file_that_the_user_named_stays_whole():
     code = "\n".join(CODE[:40])
     assert shown("read_file", {"path": "shop/a.py"}, code, asked="Tidy a.py, please.") == code

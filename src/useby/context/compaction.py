@@ -1,5 +1,6 @@
 """Slims one tool output as it enters the conversation."""
 
+import json
 import re
 from collections.abc import Sequence
 from itertools import takewhile
@@ -120,7 +121,9 @@ def _is_second_look(texts: list[str], read_before: Sequence[str]) -> bool:
     if not read_before or len(texts) > _MOST_LINES_SOUGHT:
         return False
     telling = [line for text in texts if len(line := text.strip()) > 20][:40]
-    return sum(any(line in earlier for earlier in read_before) for line in telling) > len(telling) / 2
+    spellings = [{line, json.dumps(line)[1:-1]} for line in telling]  # the earlier output may have come inside JSON
+    seen = sum(any(line in earlier for line in each for earlier in read_before) for each in spellings)
+    return seen > len(telling) / 2
 
 
 def _pieces(text: str, number: int | None) -> list[Line]:

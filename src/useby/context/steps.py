@@ -13,7 +13,7 @@ _READS = re.compile(r"(?i)read|view|open|cat|get|show")
 _PAGER = r"(?:cat|head|tail|nl|sed -n) [^|>;&]*"
 _SHELL_READ = re.compile(rf"({_PAGER})(?:\| *{_PAGER})*")
 _SHELL = re.compile(r"\A\S*sh -l?c ")
-_LISTS = re.compile(r"(?i)(?:ls|tree|list_?(?:dir\w*|files))\b")
+_LISTS = re.compile(r"(?i)(?:ls|tree|list_?(?:dir\w*|files))(?: [^|;\n]*)?")
 _SHELL_WRITE = re.compile(r"(?:>>?|\btee(?: -a)?|\bsed -i [^|;&]*) *([\w./-]+)")
 _PATCHED = re.compile(r"\*\*\* (?:Update|Delete) File: (\S+)")
 _FAILED = re.compile(r"(?i)\b(?:error|failed|no replacement|not found|denied)\b")
@@ -72,7 +72,7 @@ def file_read_by(call: ToolCall) -> str | None:
 
 
 def lists_files(call: ToolCall) -> bool:
-    return _LISTS.match(_last_in(command_of(call)) or call.name) is not None
+    return _LISTS.fullmatch(_last_in(command_of(call)) or call.name) is not None
 
 
 def _last_in(command: str) -> str:
