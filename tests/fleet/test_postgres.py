@@ -12,7 +12,7 @@ from servers import PostgresServer, free_port
 
 import useby
 from useby.core.errors import LedgerUnavailable
-from useby.ledger import open_ledger, postgres
+from useby.ledger import connection, open_ledger, postgres
 from useby.testing.ledger_contract import LedgerContract
 
 
@@ -29,8 +29,8 @@ def ledger(url):
 
 
 def execute(url, sql):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(sql)
+    with psycopg.connect(url, autocommit=True) as database:
+        cursor = database.execute(sql)
         return cursor.description and cursor.fetchall()
 
 
@@ -97,7 +97,28 @@ def test_a_newer_format_is_left_untouched(ledger, url, postgres_server):
     execute(postgres_server.url, f"UPDATE {ledger.connection.schema}.useby_format SET version = 99")
     with closing(open_ledger(url)) as later, pytest.raises(LedgerUnavailable, match="format version 99"):
         later.open_run(("", "run"), 1.0)
-    assert ledger.runs() == []
+    assert execute(postgres_server.url, f"SELECT * FROM {ledger.connection.schema}.runs") == []
+
+
+def test_hosts_that_start_at_once_migrate_it_once_and_a_running_older_host_stops_writing(ledger, url, monkeypatch):
+    now = postgres.FORMAT
+    assert list(postgres.UPGRADES) == list(range(2, now + 1))
+    ledger.open_run(("", "old"), 1.0)
+    barrier = Barrier(6)
+
+    def start(_):
+        with closing(open_ledger(url)) as newer:
+            barrier.wait()
+            return newer.connection.transact("read", lambda session: session.query("SELECT id, label FROM runs"))
+
+    with monkeypatch.context() as release:
+        for module in (postgres, connection):
+            release.setattr(module, "FORMAT", now + 1)
+        release.setitem(postgres.UPGRADES, now + 1, "ALTER TABLE runs ADD label TEXT DEFAULT 'new'")
+        with ThreadPoolExecutor(6) as pool:
+            assert list(pool.map(start, range(6))) == [[("old", "new")]] * 6
+    with pytest.raises(LedgerUnavailable, match="upgrade useby"):
+        ledger.open_run(("", "late"), 1.0)
 
 
 def test_anothers_tables_are_left_untouched(postgres_url):
@@ -167,7 +188,14 @@ def test_no_error_shows_the_password(login):
 
 @pytest.mark.parametrize(
     ("rest", "message"),
-    [("127.0.0.1/db?shema=a", "'schema'"), ("127.0.0.1/db?schema=a;b", "lower-case"), ("u:hunter2/db", "valid host")],
+    [
+        ("127.0.0.1/db?shema=a", "'schema'"),
+        ("127.0.0.1/db?schema=a;b", "lower-case"),
+        ("u:hunter2/db", "valid host"),
+        ("127.0.0.1/db&password=hunter2", "options start"),
+        ("127.0.0.1/db password=hunter2", "options start"),
+        ("127.0.0.1/db?sslmode=require?password=hunter2", "between them"),
+    ],
 )
 def test_a_mistyped_url_names_its_fault(rest, message):
     with pytest.raises(useby.ContractError, match=message) as raised:

@@ -34,6 +34,8 @@ _IN_BACKGROUND = ("glance", "lazy", "tidy")
 _SILENCE: dict[Access, float] = {"glance": 2.0, "lazy": 2.0, "tidy": 3.0, "exclusive": 3600.0}
 _USUAL_SILENCE = PATIENCE + 5
 _RESTING_SECONDS = 5.0
+UPGRADES: dict[int, str] = {}
+"""For each format after the first, the SQL that makes it from the one before."""
 
 
 class _Database(psycopg.Connection[Row]):
@@ -92,13 +94,15 @@ class PostgresConnection(Connection):
 
     def __init__(self, url: str) -> None:
         keywords = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
-        place, options = split_url(url, "PostgreSQL", ["schema", *_LEDGER_OPTIONS, *keywords])
+        place, options = split_url(url, "PostgreSQL", ["schema", "ssl", *_LEDGER_OPTIONS, *keywords])
         self.ledger_options = {name: options.pop(name) for name in _LEDGER_OPTIONS if name in options}
         self.schema = options.pop("schema", "useby")
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise ContractError("The PostgreSQL URL's schema takes up to 63 lower-case letters, digits and _.")
         if "username" in options:
             options.setdefault("user", options.pop("username"))
+        if ssl := options.pop("ssl", "").lower():  # as JDBC and asyncpg spell it
+            options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl, ssl))
         try:
             named: dict[str, Any] = conninfo_to_dict(f"postgresql://{place}")
         except psycopg.Error:
@@ -128,7 +132,7 @@ class PostgresConnection(Connection):
                 if not self._is_prepared:
                     self._prepare(database)
                 try:
-                    database.execute(self._beginning(access), prepare=False)
+                    self._begin(database, access)
                     result = work(_Session(database))
                 except psycopg.OperationalError as error:
                     # Nothing was committed: it lost a deadlock, or the server had dropped this connection.
@@ -157,6 +161,13 @@ class PostgresConnection(Connection):
         idle, self._idle = self._idle, []
         for database in idle:
             database.close()
+
+    def _begin(self, database: _Database, access: Access) -> None:
+        """A newer useby on another host may migrate the ledger at any time, so every transaction checks its format."""
+        cursor = database.execute(self._beginning(access) + b"; SELECT version FROM useby_format")
+        while cursor.nextset():
+            pass
+        check_format(cursor.fetchall()[0][0], self.where)
 
     def _beginning(self, access: Access) -> bytes:
         """Writers share one lock, which a removal takes for itself."""
@@ -189,7 +200,7 @@ class PostgresConnection(Connection):
         try:
             with suppress(IndexError):
                 database = self._idle.pop()
-            database = database or _Database.connect(autocommit=True, **self._settings)
+            database = database or self._connect()
             database.most_silence = _SILENCE.get(access, _USUAL_SILENCE)
             yield database
             self._resting_until = 0.0
@@ -208,6 +219,10 @@ class PostgresConnection(Connection):
                 database.close()  # which rolls back, without waiting for a server that may be gone
             places.release()
 
+    def _connect(self) -> _Database:
+        # A prepared statement outlives its transaction, which many poolers cannot follow.
+        return _Database.connect(autocommit=True, prepare_threshold=None, **self._settings)
+
     def _format(self, database: _Database) -> int | None:
         session = _Session(database)
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'useby_format'"
@@ -218,17 +233,19 @@ class PostgresConnection(Connection):
         return found
 
     def _prepare(self, database: _Database) -> None:
-        """Of the hosts that start at once, one creates everything in one transaction, and the rest find it there."""
-        if self._format(database) is None:
+        """Of the hosts that start at once, one creates or migrates it in one transaction. The rest find that done."""
+        if self._format(database) != FORMAT:
             session = _Session(database)
-            database.execute(self._beginning("exclusive"), prepare=False)
-            if self._format(database) is None:
+            database.execute(self._beginning("exclusive"))
+            if (found := self._format(database)) is None:
                 # IF NOT EXISTS would need the right to create schemas, even where one has been made for us.
                 if not session.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self.schema,)):
                     session.query(f'CREATE SCHEMA "{self.schema}"')
                 tables = SCHEMA.format(serial="BIGSERIAL PRIMARY KEY", bytes="BYTEA", keyed="")
                 tables = tables.replace(" TEXT", ' TEXT COLLATE "C"')  # pages come in the same order as SQLite's
                 database.execute(f"{tables} CREATE TABLE useby_format AS SELECT {FORMAT} AS version".encode())
+            for version in range((found or FORMAT) + 1, FORMAT + 1):
+                database.execute(f"{UPGRADES[version]}; UPDATE useby_format SET version = {version}".encode())
             database.commit()
         self._is_prepared = True
 

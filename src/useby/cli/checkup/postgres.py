@@ -11,6 +11,7 @@ _FIXES = {
     "password": "Put the right login in the URL: postgresql://user:password@host/name.",
     "does not exist": "Create the database and the role, or correct their names in the URL.",
     "read-only": "This is a standby. Name the primary, or list both hosts with a comma between them.",
+    "too many": f"Raise max_connections, or use a pooler: each process opens up to {MOST_CONNECTIONS}.",
     "upgrade useby": "Upgrade useby on this host.",
     "permission denied": "Grant the role USAGE on the schema, and all privileges on its tables and sequences.",
     "": "Start the server, or correct the host and port in the URL, and check pg_hba.conf and the firewall.",
