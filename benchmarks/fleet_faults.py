@@ -1,13 +1,14 @@
 """Eight processes read and write while Redis is killed, frozen, flushed, filled, restored and failed over.
 
-python benchmarks/fleet_faults.py [--reads N] [--only LIBRARY]
+python benchmarks/fleet_faults.py [--reads N] [--seconds S] [--only LIBRARY]
 
-The faults repeat until useby has made N reads, a million by default; `--reads 1` is one round. Each peer then gets as
-many rounds. Every library keeps its default timeouts, and finds the primary through Sentinel.
+The six faults repeat until useby has made N reads, a million by default, or has run for S seconds. Each peer then
+meets each fault once. Every library keeps its default timeouts, and finds the primary through Sentinel.
 """
 
 import argparse
 import asyncio
+import itertools
 import logging
 import multiprocessing
 import os
@@ -25,7 +26,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import HOST, Sentinels, wait_until
 
 PROCESSES, KEYS, WRITE_SHARE = 8, 400, 0.02
-SOURCE_SECONDS, SLOW_SECONDS, FAULT_SECONDS = 0.0002, 0.25, 1.5
+SOURCE_SECONDS, SLOW_SECONDS, FAULT_SECONDS, CALM_SECONDS = 0.0002, 0.25, 1.5, 2.5
 COLUMNS = ["Reads", "Hits", "Invalidations", "Stale reads", "Raised", "Over 250 ms", "Without CPU waits"]
 READS, HITS, ACKNOWLEDGED, STALE, RAISED, SLOW, HELD, LONGEST = range(8)
 
@@ -184,10 +185,12 @@ def restore(deployment, primary):
 
 def fail_over(deployment, primary):
     deployment.fail_over()
-    wait_until(primary.is_in_step)
 
 
-def run(library, is_enough):
+FAULTS = (kill, freeze, flush, fill, restore, fail_over)
+
+
+def run(library, reads=0, seconds=0):
     spawn = multiprocessing.get_context("spawn")
     versions, acknowledged, is_over = spawn.RawArray("q", KEYS), spawn.RawArray("q", KEYS), spawn.RawValue("b")
     counts, ready = [spawn.RawArray("d", LONGEST + 1) for _ in range(PROCESSES)], spawn.Barrier(PROCESSES + 1)
@@ -202,14 +205,17 @@ def run(library, is_enough):
             for each in workers:
                 each.start()
             ready.wait(120)
-            rounds = 0
-            while not rounds or not is_enough(rounds, sum(each[READS] for each in counts)):
-                for fault in (kill, freeze, flush, fill, restore, fail_over):
-                    time.sleep(2 * FAULT_SECONDS)
-                    fault(deployment, deployment.primary())
-                    sums = [int(sum(each[column] for each in counts)) for column in range(LONGEST)]
-                    print(f"{library}, after {fault.__name__}: {sums}", file=sys.stderr)
-                rounds += 1
+            give_up_at = time.monotonic() + seconds
+            time.sleep(CALM_SECONDS / 2)
+            for faults, fault in enumerate(itertools.cycle(FAULTS), 1):
+                fault(deployment, primary := deployment.primary())
+                time.sleep(CALM_SECONDS)
+                sums = [int(sum(each[column] for each in counts)) for column in range(LONGEST)]
+                print(f"{library}, after {fault.__name__}: {sums}", file=sys.stderr)
+                if faults >= len(FAULTS) and (sums[READS] >= reads or time.monotonic() > give_up_at):
+                    break
+                if fault is fail_over:
+                    wait_until(primary.is_in_step)
             assert all(each.is_alive() for each in workers), "a worker died"
         finally:
             is_over.value = True
@@ -217,19 +223,19 @@ def run(library, is_enough):
                 each.join(10)
                 each.kill()
     sums = [f"{sum(each[column] for each in counts):,.0f}" for column in range(LONGEST)]
-    return rounds, [library, *sums, f"{max(each[LONGEST] for each in counts) * 1000:,.0f} ms"]
+    return [library, faults, *sums, f"{max(each[LONGEST] for each in counts) * 1000:,.0f} ms"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reads", type=int, default=1_000_000)
+    parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--only", choices=LIBRARIES)
     options = parser.parse_args()
     first, *peers = [options.only] if options.only else LIBRARIES
-    rounds, row = run(first, lambda _, reads: reads >= options.reads)
-    rows = [row, *(run(peer, lambda done, _: done >= rounds)[1] for peer in peers)]
-    print(f"{machine()}; {rounds} rounds of faults\n")
-    print_table(["Library", *COLUMNS, "Longest read"], rows)
+    rows = [run(first, options.reads, options.seconds), *map(run, peers)]
+    print(f"{machine()}\n")
+    print_table(["Library", "Faults", *COLUMNS, "Longest read"], rows)
 
 
 if __name__ == "__main__":
