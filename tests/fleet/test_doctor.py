@@ -65,6 +65,10 @@ def test_servers_that_are_down_fail():
     assert all("Start the server" in found[f"{part} reachable"]["fix"] for part in ("store", "ledger"))
 
 
+def test_tls_to_a_server_without_it_is_named(redis):
+    assert "no TLS" in doctor("--url", redis.url.replace("redis", "rediss") + "?timeout=0.5")["store reachable"]["fix"]
+
+
 def test_a_mistyped_url_fails():
     assert doctor("--url", "redis://u:hunter2")["store settings"]["status"] == "fail"
 

@@ -107,6 +107,42 @@ def test_tls_checks_the_certificate_and_carries_large_values(host, certificates)
         assert one.warm() == {large}
         with pytest.raises(useby.StoreUnavailable, match="certificate verify failed"):
             host(url).cache.bump()
+        by_name = f"{url}&ssl_ca_certs={ca}".replace(HOST, "localhost")
+        with pytest.raises(useby.StoreUnavailable, match="Hostname mismatch"):
+            host(by_name).cache.bump()
+        for trusting in (f"{by_name}&ssl_check_hostname=false", f"{url}&ssl_cert_reqs=none"):
+            assert host(trusting).read().source == "cached"
+
+
+def test_logins_as_people_write_them():
+    with RedisServer("user open on nopass ~* +@all", password="hunter2") as server:
+        for login, user in [("hunter2", b"default"), ("default:hunter2", b"default"), ("open", b"open")]:
+            store = open_store(f"redis://{login}@localhost:{server.port}?timeout=20")
+            assert store.command("ACL", "WHOAMI") == user
+        with pytest.raises(ResponseError, match="WRONGPASS"):
+            open_store(f"redis://:wrong@{HOST}:{server.port}?timeout=20").command("PING")
+
+
+@pytest.mark.parametrize(("theirs", "option"), [(None, ""), ("hunter2", ""), ("other", "&sentinel_password=other")])
+def test_sentinels_may_have_no_password_the_same_or_their_own(theirs, option):
+    with RedisServer(password="hunter2") as server:
+        watch = f"sentinel monitor main {HOST} {server.port} 1"
+        with RedisServer(watch, password=theirs, is_sentinel=True) as sentinel:
+            store = open_store(f"redis+sentinel://:hunter2@{HOST}:{sentinel.port}/main?timeout=20{option}")
+            assert store.command("ECHO", "hello") == b"hello"
+
+
+def test_a_server_without_auth_does_not_get_the_password_into_an_error():
+    with RedisServer('rename-command AUTH ""') as server, pytest.raises(ResponseError, match="AUTH") as raised:
+        open_store(f"redis://:hunter2@{HOST}:{server.port}?timeout=20").command("PING")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_each_of_very_many_tags_is_checked(redis_url):
+    store, tags = open_store(redis_url), [str(number) for number in range(9_000)]
+    fill(store, A, tags=tags)
+    store.invalidate(lapsed := ["0", "1999", "2000", "8999"])
+    assert store.get(A).lapsed == lapsed
 
 
 def test_a_unix_socket_and_a_database_number(host):
@@ -123,6 +159,9 @@ def test_a_unix_socket_and_a_database_number(host):
         ("redis://:a/b+c@d#e?f@h", "redis://h:6379", "a/b+c@d#e?f"),
         ("redis://h?password=a@b+c&Prefix=shop:", "redis://h:6379?prefix=shop", "a@b+c"),
         ("redis+sentinel://:p@a, b:1/main/1", "redis+sentinel://a:26379,b:1/main/1", "p"),
+        ("redis://h/0?decode_responses=True&socket_timeout=5&protocol=3", "redis://h:6379", None),
+        ("redis://:p@h:6380?ssl=true", "rediss://h:6380", "p"),
+        ("redis://:a&b=c;password=d@h", "redis://h:6379", "a&b=c;password=d"),
         ("rediss+cluster://a,b/0?ssl_cert_reqs=CERT_NONE", "rediss+cluster://a:6379,b:6379", None),
     ],
 )
@@ -141,6 +180,9 @@ def test_urls_as_people_write_them(url, shown, password):
         ("redis://h/hunter2", "database"),
         ("redis://:a?hunter2=@h", "%3F"),
         ("redis://h?password=a&hunter2", "%26"),
+        ("redis://h?password=a&hunter2=", "%26"),
+        ("redis+sentinel://h/main&password=hunter2", "options start"),
+        ("redis://h?timeout=1;password=hunter2", "between them"),
         ("redis://h?timout=1", "'timeout'"),
         ("redis://h?timeout=0", "timeout"),
         ("redis://h?prefix=a*", "prefix"),

@@ -3,9 +3,14 @@
 import asyncio
 import os
 import random
+import select
+import socket
+import threading
 import time
+from contextlib import ExitStack
 
 import pytest
+from redis import ResponseError
 from servers import HOST, RedisServer, wait_until
 
 import useby
@@ -115,7 +120,7 @@ def test_past_max_tags_the_history_shrinks_and_brings_nothing_back(redis):
 
 
 @pytest.mark.parametrize("damage", [b"", b"\x80\x04}.", b"[]", b"7", b'{"epoch":"x"}'])
-@pytest.mark.parametrize("field", ["head", "blob", None])
+@pytest.mark.parametrize("field", ["check", "blob", None])
 def test_a_damaged_entry_is_a_miss_and_is_replaced(redis, host, field, damage):
     one = host(redis.url + PATIENT)
     one.warm()
@@ -148,6 +153,36 @@ def test_an_outage_is_misses_one_log_line_and_a_redelivery(own_redis, host, capl
     getattr(own_redis, mend)()
     wait_until(lambda: writer.cache.engine.link.is_up)
     assert reader.warm() == writer.warm() == {1}
+
+
+def test_a_name_server_that_says_nothing_is_a_miss_until_it_answers(redis, host, monkeypatch):
+    answers, look_up = threading.Event(), socket.getaddrinfo
+    name = f"{os.urandom(4).hex()}.test"
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *args, **more: answers.wait(60) and look_up(HOST, *args, **more)
+    )
+    one = host(f"redis://{name}:{redis.port}")
+    assert one.read().reason.startswith("store unavailable")
+    answers.set()
+    assert one.warm() == {0}
+
+
+def test_a_caller_waits_for_only_two_silent_sentinels():
+    with ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(5)]
+        store = open_store(f"redis+sentinel://{','.join(f'{HOST}:{each.getsockname()[1]}' for each in silent)}/main")
+        with pytest.raises(ConnectionError, match="no majority"):
+            store.get(A)
+        assert len(select.select(silent, [], [], 0)[0]) in (1, 2)
+
+
+def test_a_primary_promoted_before_it_had_the_history_is_not_used_at_once(own_redis, redis):
+    store = open_store(own_redis.url + PATIENT)
+    store.client.topology.quarantine = 60
+    own_redis.client.replicaof(HOST, redis.port)
+    own_redis.client.replicaof("NO", "ONE")
+    with pytest.raises(ResponseError, match="the primary is new"):
+        store.invalidate(["t"])
 
 
 def test_recovery_takes_few_round_trips_however_much_was_fetched_meanwhile(own_redis, host):

@@ -18,13 +18,23 @@ def split_url(url: str, what: str, known: Collection[str]) -> tuple[str, dict[st
     if re.search(r"\?\w+=", rest):
         raise ContractError(f'The {what} URL has an unknown option, or a "?" in its password: write that as %3F.')
     login, _, place = rest.rpartition("@")
+    # The place is shown in errors and logs, so a mistyped option must not be left in it.
+    if re.search(r"(password|pwd|[&;\s]\w+)\s*(=|%3D)", place, re.IGNORECASE):
+        raise ContractError(f'The {what} URL\'s options start with "?", and have "&" between them.')
     username, _, password = login.partition(":")
     options = {name: unquote(value) for name, value in (("username", username), ("password", password)) if value}
+    is_after_password = False
     for pair in filter(None, query.split("&")):
         name, is_pair, value = pair.partition("=")
         if not is_pair:
             raise ContractError(f'The {what} URL has an option with no "=". Write an "&" in a password as %26.')
         if name.lower() not in known:
+            if is_after_password:
+                raise ContractError(f'The {what} URL has an unknown option. Write an "&" in a password as %26.')
             raise ContractError(f"The {what} URL has the unknown option {name!r}. {did_you_mean(name, known)}")
+        # Other options' values are quoted too.
+        is_after_password = name.lower().endswith("password")
+        if not is_after_password and re.search(r"password\s*=", unquote(value), re.IGNORECASE):
+            raise ContractError(f'The {what} URL\'s options have "&" between them.')
         options[name.lower()] = unquote(value)  # unlike parse_qsl, this leaves a password's "+" alone
     return place, options

@@ -12,11 +12,13 @@ from useby.stores.redis.url import Address, show
 _UNREACHABLE = "Start the server, or correct the host and port in the URL, and check the firewall between you."
 # What an error says, and what to do about it. The first match wins.
 _FIXES = {
+    ("look up", "looking up"): "Correct the host's name in the URL, or repair DNS.",
     ("no permission", "noperm", "can't run this"): "Grant the user its keys and commands: see docs/fleet.md.",
     (
         "password",
         "auth",
     ): "Put the right login in the URL: redis://user:password@host (sentinels: ?sentinel_password=).",
+    ("handshake operation", "wrong version number"): 'If it has no TLS, write "redis://". Otherwise raise ?timeout=.',
     ("certificate", "ssl"): "Name the server's CA with ?ssl_ca_certs=FILE, and use the host name on its certificate.",
     ("no service",): "End the URL with the name that `SENTINEL MASTERS` lists.",
     ("moved", "crossslot", "cluster mode"): 'This is a Cluster: start the URL with "redis+cluster://".',

@@ -70,6 +70,7 @@ class RedisStore(Store):
         self._is_spread = settings.kind == "cluster"
         self.prefix = f"{settings.prefix}:" + f"{{{settings.prefix}}}:" * self._is_spread
         self._history = f"{self.prefix}history".encode()
+        self._entries = f"{self.prefix}entry:"
         greeting = ("EVAL", scripts.GREET.source, 1, self._history, 0)
         self.client = Client(settings, self._history.decode(), greeting)
         self._highest = 0  # a server whose counter is below this has lost history
@@ -97,18 +98,18 @@ class RedisStore(Store):
         return f"{self.prefix}space:{space}"
 
     @_operation
-    async def get(self, io: IO, key: str) -> Found | None:
-        return await self._get(io, key, 0)
+    def get(self, io: IO, key: str) -> Coroutine[Any, Any, Found | None]:
+        return self._get(io, key)
 
     @_operation
-    async def get_again(self, io: IO, key: str, stamp: int) -> Found | None:
-        return await self._get(io, key, stamp)
+    def get_again(self, io: IO, key: str, stamp: int) -> Coroutine[Any, Any, Found | None]:
+        return self._get(io, key, stamp)
 
-    async def _get(self, io: IO, key: str, held: int) -> Found | None:
-        if (reply := await self._run(io, scripts.GET, key, held)) is None:
+    async def _get(self, io: IO, key: str, *held: int) -> Found | None:
+        if (reply := await self._run(io, scripts.GET, self._entries + key, *held)) is None:
             return None
         blob, stamp, elapsed_ms, *lapsed = reply
-        if self._is_spread and stamp != held:
+        if self._is_spread and stamp not in held:
             blob = await self._on_value(io, "GET", key, stamp) or b""
         return Found(blob, stamp, lapsed and [mark.decode() for mark in lapsed], max(elapsed_ms, 0) / 1000)
 
@@ -186,7 +187,7 @@ class RedisStore(Store):
             if self._is_spread:
                 blob = await self._on_value(io, "GET", key, stamp)
             else:
-                blob = await self.client.ask(io, ("HGET", f"{self.prefix}entry:{key}", "blob"))
+                blob = await self.client.ask(io, ("HGET", self._entries + key, "blob"))
             found += [(key, blob)] if blob else []
         return found
 
@@ -244,7 +245,7 @@ class RedisStore(Store):
             return {}
         cursor, names = b"0", set()
         while True:
-            cursor, page = await self.client.ask(io, ("SCAN", cursor, "MATCH", f"{self.prefix}entry:*", "COUNT", 2000))
+            cursor, page = await self.client.ask(io, ("SCAN", cursor, "MATCH", f"{self._entries}*", "COUNT", 2000))
             names.update(page)
             if cursor == b"0":
                 return {"entries": len(names)}

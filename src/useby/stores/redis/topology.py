@@ -8,6 +8,7 @@ redis-py's Sentinel and Cluster clients cannot give that: they believe the first
 primary that it named until a command fails.
 """
 
+import math
 import threading
 import time
 from bisect import bisect_right
@@ -70,7 +71,8 @@ class _Elected(Standalone):
             if again or began >= self.trusted_until:
                 if began < self._failure[0]:  # callers who queued for one attempt share its outcome
                     raise ConnectionError(self._failure[1])
-                if (primary := self._elect(patience / 2)) != self.primary:
+                give_up_at = math.inf if again else began + 0.9 * patience  # only the keeper waits for them all
+                if (primary := self._elect(patience / 2, give_up_at)) != self.primary:
                     self.primary, self.term = primary, self.term + 1
                 self.trusted_until = began + TRUST_SECONDS
         finally:
@@ -82,7 +84,7 @@ class _Elected(Standalone):
     def close(self) -> None:
         self._wires = {}
 
-    def _elect(self, patience: float) -> Address:
+    def _elect(self, patience: float, give_up_at: float) -> Address:
         votes: Counter[Address] = Counter()
         asked: set[Address] = set()
         problem = "they disagree"
@@ -93,6 +95,8 @@ class _Elected(Standalone):
             except Exception as error:
                 self._silent.add(witness)
                 problem = f"{show(witness)}: {error}"
+                if time.monotonic() >= give_up_at:
+                    break
                 continue
             self._silent.discard(witness)
             if 2 * votes[named] > len(self._witnesses):
@@ -142,9 +146,9 @@ class Cluster(_Elected):
         self._witnesses = [*self.primaries(), *(replicas if len(self.primaries()) < 3 else ())][:_MOST_WITNESSES]
         return self.owner(self._history_key)
 
-    def _elect(self, patience: float) -> Address:
+    def _elect(self, patience: float, give_up_at: float) -> Address:
         try:
-            return super()._elect(patience)
+            return super()._elect(patience, give_up_at)
         except ConnectionError:
             if self._silent.issuperset(self._witnesses):  # every node has moved, and the URL's names may follow them
                 self._witnesses = list(self._settings.addresses)

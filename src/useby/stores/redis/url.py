@@ -24,8 +24,29 @@ _KINDS: dict[str, Kind] = {"": "standalone", "unix": "unix", "sentinel": "sentin
 _TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
 _LOGINS = ("username", "password", "sentinel_username", "sentinel_password")
-_OPTIONS = ("prefix", "timeout", "max_tags", "db", *_LOGINS, *_TLS_OPTIONS)
+# A URL is often shared with a redis-py client. These tune that client, and say nothing of the server.
+_IGNORED = (
+    *("socket_timeout", "socket_connect_timeout", "socket_keepalive", "retry_on_timeout", "health_check_interval"),
+    *("max_connections", "decode_responses", "encoding", "protocol", "client_name"),
+)
+_OPTIONS = ("prefix", "timeout", "max_tags", "db", "ssl", *_LOGINS, *_TLS_OPTIONS, *_IGNORED)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Tls(Struct, frozen=True, kw_only=True):
+    is_verified: bool
+    check_hostname: bool
+    password: str | None
+    ca_certs: str | None = None
+    ca_path: str | None = None
+    certfile: str | None = None
+    keyfile: str | None = None
+
+    def files(self) -> list[str]:
+        return [path for path in (self.ca_certs, self.ca_path, self.certfile, self.keyfile) if path]
+
+    def __repr__(self) -> str:
+        return f"Tls({self.files()})"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -37,7 +58,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout: float
     max_tags: int
     logins: dict[str, str]
-    tls: dict[str, str | bool] | None
+    tls: Tls | None
 
     def __repr__(self) -> str:
         scheme = "redis" + "s" * (self.tls is not None) + f"+{self.kind}" * (self.kind != "standalone")
@@ -54,7 +75,7 @@ def show(address: Address) -> str:
 def parse_url(url: str) -> Settings:
     scheme = url.strip().partition("://")[0]
     base, _, suffix = scheme.lower().partition("+")
-    if (kind := _KINDS.get(suffix)) is None:
+    if (kind := _KINDS.get("unix" if base == "unix" else suffix)) is None:
         raise ContractError(f"The store URL has the unknown scheme {scheme!r}. {did_you_mean(suffix, [*_KINDS][1:])}")
     place, options = split_url(url, "Redis", _OPTIONS)
     hosts, *path = [place] if kind == "unix" else place.rstrip("/").split("/")
@@ -67,8 +88,8 @@ def parse_url(url: str) -> Settings:
     prefix = options.get("prefix", "useby").rstrip(":")
     if not re.fullmatch(r"[\w.:-]{1,100}", prefix, re.ASCII):
         raise ContractError('The Redis URL\'s prefix takes up to 100 letters, digits and "_.:-".')
-    if (timeout := seconds(options.get("timeout", DEFAULT_TIMEOUT), "The Redis URL's timeout")) <= 0:
-        raise ContractError("The Redis URL's timeout must be above zero.")
+    if not 0 < (timeout := seconds(options.get("timeout", DEFAULT_TIMEOUT), "The Redis URL's timeout")) <= 3600:
+        raise ContractError("The Redis URL's timeout must be above zero, and at most an hour.")
     return Settings(
         kind=kind,
         addresses=_addresses(hosts, kind),
@@ -78,7 +99,7 @@ def parse_url(url: str) -> Settings:
         timeout=timeout,
         max_tags=_whole_number(options.get("max_tags", str(DEFAULT_MAX_TAGS)), "max_tags", 100),
         logins={name: options[name] for name in _LOGINS if options.get(name)},
-        tls=_tls(options, is_on=base in ("rediss", "valkeys")),
+        tls=_tls(options, is_on=_boolean(options, "ssl", False) or base in ("rediss", "valkeys")),
     )
 
 
@@ -99,23 +120,32 @@ def _addresses(hosts: str, kind: Kind) -> list[Address]:
 
 
 def _whole_number(text: str, what: str, least: int) -> int:
-    if not re.fullmatch(r"\d+([_,]\d{3})*", text, re.ASCII) or (number := int(text.replace(",", ""))) < least:
+    if not re.fullmatch(r"\d{1,18}([_,]\d{3})*", text, re.ASCII) or (number := int(text.replace(",", ""))) < least:
         raise ContractError(f"The Redis URL's {what} must be a whole number, {least} or more.")
     return number
 
 
-def _tls(options: dict[str, str], *, is_on: bool) -> dict[str, str | bool] | None:
-    given = {name: options[name] for name in _TLS_OPTIONS if name in options}
+def _boolean(options: dict[str, str], name: str, default: bool) -> bool:
+    if (value := _BOOLEANS.get(options.get(name, str(default)).lower())) is None:
+        raise ContractError(f"The Redis URL's {name} is true or false.")
+    return value
+
+
+def _tls(options: dict[str, str], *, is_on: bool) -> Tls | None:
     if not is_on:
-        if given:
+        if given := options.keys() & _TLS_OPTIONS:
             raise ContractError(f'{min(given)} needs a URL that starts with "rediss": this one is not encrypted.')
         return None
-    for name in given.keys() & _TLS_FILES:
-        given[name] = os.path.abspath(os.path.expanduser(given[name]))
-        if not os.path.exists(given[name]):
-            raise ContractError(f"The Redis URL's {name} names {given[name]}, which does not exist.")
-    needs = given.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
-    checks_name = _BOOLEANS.get(given.get("ssl_check_hostname", "true").lower())
-    if needs not in ("required", "optional", "none") or checks_name is None:
-        raise ContractError("ssl_cert_reqs is required, optional or none, and ssl_check_hostname is true or false.")
-    return {**given, "ssl_cert_reqs": needs, "ssl_check_hostname": checks_name and needs != "none"}
+    files = {name: os.path.abspath(os.path.expanduser(options[name])) for name in _TLS_FILES if options.get(name)}
+    for name, path in files.items():
+        if not os.path.exists(path):
+            raise ContractError(f"The Redis URL's {name} names {path}, which does not exist.")
+    needs = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if needs not in ("required", "optional", "none"):
+        raise ContractError("The Redis URL's ssl_cert_reqs is required, optional or none.")
+    return Tls(
+        is_verified=needs != "none",  # a client's "optional" is the same as "required"
+        check_hostname=_boolean(options, "ssl_check_hostname", True) and needs != "none",
+        password=options.get("ssl_password"),
+        **{name.removeprefix("ssl_"): path for name, path in files.items()},
+    )

@@ -1,7 +1,7 @@
-"""One connection. redis-py opens it and logs in; after that, a command is a write and a hiredis parse.
+"""One connection: a command is a write and a hiredis parse.
 
 Going through redis-py's connection costs about twice the CPU for a round trip, and its client four times. Its asyncio
-client has no way for tasks to share a connection, so `Line` needs the socket in any case.
+client has no way for tasks to share a connection, and neither has a public way to hand over its socket.
 """
 
 import socket
@@ -11,6 +11,7 @@ from typing import Any, cast
 import hiredis
 import redis
 
+from useby.stores.redis.dial import dial
 from useby.stores.redis.url import Address, Settings
 
 Command = tuple[bytes | str | int | float, ...]
@@ -58,27 +59,25 @@ class Wire:
 
 
 def connect(settings: Settings, address: Address, patience: float, *, is_sentinel: bool = False) -> Wire:
-    host, port = address
-    login = "sentinel_" if is_sentinel else ""
-    options: dict[str, Any] = {
-        "db": 0 if is_sentinel else settings.db,
-        "username": settings.logins.get(login + "username"),
-        "password": settings.logins.get(login + "password"),
-        "socket_timeout": patience,
-        "protocol": 2,
-    }
-    kind: Any = redis.UnixDomainSocketConnection
-    if port:
-        kind = redis.Connection if settings.tls is None else redis.SSLConnection
-        options |= {"host": host, "port": port, "socket_keepalive": True, **(settings.tls or {})}
-    else:
-        options["path"] = host
-    connection = kind(socket_connect_timeout=patience, **options)
-    try:
-        connection.connect()
-    except redis.TimeoutError as error:
-        raise TimeoutError("timed out") from error
-    except redis.ResponseError as error:  # a server that lacks AUTH quotes its arguments back
-        raise redis.ResponseError(str(error).partition(", with args")[0]) from None
-    opened, connection._sock = connection._sock, None
-    return Wire(opened)
+    wire, logins = Wire(dial(address, settings.tls, patience)), settings.logins
+    username, password = logins.get("username"), logins.get("password")
+    if is_sentinel and ("sentinel_password" in logins or "sentinel_username" in logins):
+        username, password = logins.get("sentinel_username"), logins.get("sentinel_password")
+    elif is_sentinel and (not password or wire.exchange(pack(("PING",)), patience) == b"PONG"):
+        return wire
+    if password:
+        _log_in(wire, (username, password) if username else (password,), patience)
+    elif username:  # in "redis://word@host", redis-cli takes it for the password, and redis-py for a user with none
+        try:
+            _log_in(wire, (username,), patience)
+        except redis.ResponseError:
+            _log_in(wire, (username, ""), patience)
+    if settings.db and not is_sentinel:
+        wire.ask(("SELECT", settings.db), patience)
+    return wire
+
+
+def _log_in(wire: Wire, login: tuple[str, ...], patience: float) -> None:
+    if isinstance(reply := wire.exchange(pack(("AUTH", *login)), patience), Exception):
+        # A server that lacks AUTH quotes its arguments back.
+        raise redis.ResponseError(str(reply).partition(", with args")[0])

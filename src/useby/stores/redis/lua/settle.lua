@@ -19,7 +19,12 @@ local old = decode(row[1]) or {}
 if outcome == 'stored' then
   local head = string.format('{"epoch":%.0f,"stamp":%.0f,"stored":%.0f,', epoch, ticket, now) .. facts:sub(2)
   if row.err then call('UNLINK', name) end
-  call('HSET', name, 'head', head, 'digest', digest, 'blob', blob)
+  local check = {whole(epoch), ticket, now, next(record.pins) and record.pins or false, {}}
+  for _, tag in ipairs(record.tags) do
+    if #check[#check] == CHUNK then check[#check + 1] = {} end
+    table.insert(check[#check], 't:' .. tag)
+  end
+  call('HSET', name, 'head', head, 'check', cmsgpack.pack(check), 'digest', digest, 'blob', blob)
   call('PEXPIRE', name, ms)
   local recent = prefix .. 'recent:' .. record.family
   call('LPUSH', recent, key)
