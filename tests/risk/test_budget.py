@@ -231,3 +231,23 @@ async def test_an_async_tool_learns_too(cache, clock):
         result = await read.result()
         clock.now = result.expires_at.timestamp() + 1
     assert lifetime(result) >= 270
+
+
+@pytest.mark.parametrize("risk", [0.02, 0.1])
+def test_the_budget_holds_where_changes_and_reads_both_keep_office_hours(risk):
+    def is_open(moment):
+        return 9 * HOUR < moment % DAY < 17 * HOUR
+
+    history = changing(dict.fromkeys("abcde", lambda at: HOUR if is_open(at) else 100 * HOUR), 10 * DAY)
+    reads = {
+        key: [moment for number, moment in enumerate(moments) if is_open(moment) or number % 100 == 0]
+        for key, moments in make_reads(history, MINUTE).items()
+    }
+    outcome = replay(history, reads, contract_for("hours-fresh", risk=risk))
+    assert outcome.estimate["low"] < outcome.stale_share < min(outcome.estimate["high"], risk)
+
+
+def test_the_budget_holds_when_a_source_speeds_up_late():
+    history = changing(dict.fromkeys("abcdefghij", lambda at: 3 * DAY if at < 7 * DAY else 2 * HOUR), 10 * DAY)
+    reads = make_reads(history, 3 * MINUTE, "zipf")
+    assert replay(history, reads, contract_for("hours-fresh", ttl=30 * DAY, risk=0.05)).stale_share <= 0.05

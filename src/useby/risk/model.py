@@ -24,6 +24,10 @@ _WAITS = 32  # that a key's read rate goes by
 _POOL_WAITS = 2000  # ... and a function's
 _EULER = 0.5772156649  # how far the mean logarithm of an exponential wait falls short
 _WAIT_VARIANCE = math.pi**2 / 6  # of that logarithm
+_LULL = 3.0  # mean waits without a read
+_WAIT_STEP = 2.5  # the most that the logarithm of a wait counts above the mean
+_LULL_STEP = 0.3  # ... and in a lull
+_FEW_WAITS = 4  # waits, which say too little of what is usual
 _LOST = 3  # after so many changed looks in a row, a key may be far faster than it seems
 _RESTLESS = 0.8  # the share of looks that find a change, once a source has turned restless
 _STEPS = 12  # of a correction
@@ -98,6 +102,7 @@ class Habit(Struct, array_like=True):
     rank: int = 0
     spell: int = 0
     history: list[tuple[float, float, bool]] = []  # since, at, changed
+    last_wait: float = 0.0
 
     def read_rate(self, likeness: "Likeness | None" = None) -> float | None:
         """Reads a second, by every process: the busier a key, the sooner after it expires it is read."""
@@ -109,6 +114,12 @@ class Habit(Struct, array_like=True):
         own = between / (between + _WAIT_VARIANCE / self.waits)
         return math.exp(-own * self.log_wait - (1 - own) * likeness.log_wait - _EULER + between * (1 - own) / 2)
 
+    def weight(self, look: Look, likeness: "Likeness | None") -> float:
+        """What a look is worth to the pace. A source may rest when its readers do, and no read is stale in a lull."""
+        if look.wait is None or self.waits < _FEW_WAITS or not (reads := self.read_rate(likeness)):
+            return 1.0
+        return max(1 - max(look.wait - _LULL / reads, 0.0) / (look.at - look.since), 1e-3)
+
     def spread(self) -> float:
         return 1 / (1 + self.pace.changes)
 
@@ -116,19 +127,14 @@ class Habit(Struct, array_like=True):
         """Learn from a look. Also returns the number of changes that it stands for."""
         shape = _SHAPE if likeness is None else likeness.shape()
         gap, rate = look.at - look.since, self.pace.rate(start, shape)
-        served = max(look.served_until - look.served_from, 0.0)
-        if look.wait is not None:
-            log_wait = math.log(max(look.wait, served / 1e4, 1e-6))
-            if likeness is not None:
-                likeness.add_wait(self, log_wait)
-            self.waits = min(self.waits + 1, _WAITS)
-            self.log_wait += (log_wait - self.log_wait) / self.waits
-        reads = self.read_rate(likeness) or 1 / gap
+        served, weight = max(look.served_until - look.served_from, 0.0), self.weight(look, likeness)
+        reads = self.read_rate(likeness) if look.wait is None else self._add_wait(look.wait, served, likeness)
+        reads = reads or 1 / gap
         hits = reads * served
         ages = hits * max(look.served_from + served / 2 - look.as_of, 0.0)
         # A look shows one change where there may have been several.
         changes = _changes_given_one(rate * gap) if look.changed else 0.0
-        self.pace.add(changes, gap, rate, _KEY_MEMORY, _SURPRISE)
+        self.pace.add(weight * changes, weight * gap, rate, _KEY_MEMORY, _SURPRISE)
         self.streak = self.streak + 1 if look.changed else 0
         if not look.changed:
             return Finding(hits, ages, 0.0, 0.0, 0.0, rate), 0.0
@@ -144,6 +150,20 @@ class Habit(Struct, array_like=True):
         early = min(max(look.served_from - look.since, 0.0) / gap, 1.0)
         born_stale = math.expm1(-likely * early) / math.expm1(-likely) if likely else early
         return Finding(hits, ages, stale, fewest, most, rate, born_stale), changes
+
+    def _add_wait(self, wait: float, served: float, likeness: "Likeness | None") -> float | None:
+        """Returns the reads a second during the lifetime that came before the wait."""
+        shorter, self.last_wait = min(wait, self.last_wait), wait
+        # Between two long waits there was a lull, such as a night. Its looks must not dilute the busy ones.
+        is_lull = shorter * (self.read_rate(likeness) or 0.0) > _LULL
+        log_wait = math.log(max(wait, served / 1e4, 1e-6))
+        if self.waits >= _FEW_WAITS:
+            log_wait = min(log_wait, self.log_wait + (_LULL_STEP if is_lull else _WAIT_STEP))
+        if likeness is not None:
+            likeness.add_wait(self, log_wait)
+        self.waits = min(self.waits + 1, _WAITS)
+        self.log_wait += (log_wait - self.log_wait) / self.waits
+        return 1 / shorter if is_lull else self.read_rate(likeness)
 
 
 class Likeness(Struct, array_like=True, gc=False):
@@ -210,8 +230,9 @@ class Budget(Struct, array_like=True):
     debt: float = 0.0  # stale reads beyond the aim
     traffic: dict[int, float] = {}  # reads, by the rounded logarithm of their key's reads per change
     worth: float = 0.0  # the stale reads that one call to the source is worth
+    planned: float = 0.0  # what `stale` would be, if each key changed at the pace that its lifetime assumed
 
-    def add(self, look: Look, finding: Finding, risk: float) -> None:
+    def add(self, look: Look, finding: Finding, risk: float, rate: float | None = None) -> None:
         reads, keep = finding.hits + 1, 1 - min(2 * risk, 0.5) / _POOL_MEMORY
         if self.read_seconds:
             keep = max(keep, math.exp(-max(look.at - self.at, 0.0) * self.reads / self.read_seconds / _LIFETIMES))
@@ -221,6 +242,8 @@ class Budget(Struct, array_like=True):
         self.read_seconds = self.read_seconds * keep + reads * (look.at - look.since)
         stale = finding.stale + finding.born_stale
         self.stale = self.stale * keep + stale
+        planned = stale if rate is None else rate * finding.ages
+        self.planned = self.planned * keep + planned
         self.traffic = {step: count * keep for step, count in self.traffic.items() if count > self.reads * 1e-5}
         # Little can be saved up: a quiet month must not pay for a wrong day.
         self.debt = max(self.debt + stale - _MARGIN * risk * reads, -0.1 * risk * self.reads)
@@ -233,7 +256,9 @@ class Budget(Struct, array_like=True):
         # Until changes have been seen, take the model to be hopeful.
         caution = 1 + 10 * one_change / (self.stale + 3 * one_change)
         owed = self.debt / (0.5 * risk * self.reads + 4 * one_change)
-        return _MARGIN * risk / caution / (1 + max(owed, -0.2))
+        # Paces lag behind a source that speeds up. This corrects half of that, and the debt the rest.
+        excess = max((self.stale + 8 * one_change) / (self.planned + 8 * one_change), 1.0)
+        return _MARGIN * risk / caution / math.sqrt(excess) / (1 + max(owed, -0.2))
 
     def price(self, risk: float, reads: float, reads_per_change: float) -> None:
         """Count a key's reads, and take one step towards the worth at which all of them meet the aim."""
@@ -277,7 +302,7 @@ class Pool(Struct, array_like=True):
         return habit.rate
 
     def observe(self, habit: Habit, look: Look, prior: float, risk: float | None) -> Finding:
-        gap, pace = look.at - look.since, self.pace.rate(1.0)
+        gap, pace, weight = look.at - look.since, self.pace.rate(1.0), habit.weight(look, self.likeness)
         if look.since < self.recalled_at < look.served_until:
             look = replace(look, served_until=self.recalled_at, wait=None)
         chance = -math.expm1(-habit.rate * gap)
@@ -294,14 +319,14 @@ class Pool(Struct, array_like=True):
             self.calm_at = look.at
         self.likeness.add_look(habit.pace, prior * pace, gap, look.changed)
         finding, changes = habit.observe(look, prior * pace, self.likeness)
-        self.pace.add(changes, prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
+        self.pace.add(weight * changes, weight * prior * gap, pace, _POOL_MEMORY, 2 * _SURPRISE)
         habit.history = [*habit.history[1 - HISTORY :], (look.since, look.at, look.changed)]
         if habit.plain_rate:
             by_pace, by_spell = self.by_pace.factor(habit.rank), self.by_spell.factor(habit.spell)
-            self.by_pace.add(habit.rank, look.changed, chance / by_pace)
-            self.by_spell.add(habit.spell, look.changed, chance / by_spell)
+            self.by_pace.add(habit.rank, weight * look.changed, weight * chance / by_pace)
+            self.by_spell.add(habit.spell, weight * look.changed, weight * chance / by_spell)
         if risk:
-            self.budget.add(look, finding, risk)
+            self.budget.add(look, finding, risk, habit.rate)
             if habit.rate and (reads := habit.read_rate(self.likeness)):
                 self.budget.price(risk, finding.hits + 1, reads / habit.rate)
         # The budget has gone by the higher figure, since the source may do this again.
