@@ -71,3 +71,20 @@ def test_a_projection_that_raises_is_not_hidden(cache):
     _, stock, _ = stamped(cache, compare=lambda stock: stock["cuont"])
     with pytest.raises(KeyError):
         stock()
+
+
+def test_a_projection_cannot_change_the_caller_s_value(cache):
+    def without_id(stock):
+        del stock["request"]
+        return stock
+
+    _, stock, _ = stamped(cache, compare=without_id)
+    assert stock() == stock() == {"count": 3, "request": 0}
+
+
+def test_a_projection_that_finds_nothing_hides_no_change(cache, clock):
+    truth, _, ask = stamped(cache, compare=lambda stock: stock.get("cuont"))
+    ask()
+    truth["count"] = 2
+    clock.advance("2m")
+    assert ask() == "2 left"

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from msgspec.structs import replace
@@ -173,7 +174,9 @@ class Fetch:
         if len(encoded) > MAX_VALUE_BYTES and not function.is_real_time:
             frame.spoil(f"it is larger than {MAX_VALUE_BYTES // 2**20} MiB")
         value_digest = digest(encoded or os.urandom(16))
-        compared = value_digest if contract.compare is None or frame.is_rejected else self._compared(value)
+        compared = value_digest
+        if contract.compare is not None and not frame.is_rejected:
+            compared = self._compared(value) or value_digest
         began, now = self._began, call.engine.clock()
         if function.is_real_time:
             own_until, window, decay = began, None, None
@@ -199,11 +202,15 @@ class Fetch:
             call.parent.until = min(call.parent.until, frame.until)
         return entry
 
-    def _compared(self, value: Any) -> str:
-        compare = self.call.function.contract.compare
-        assert compare is not None
+    def _compared(self, value: Any) -> str | None:
+        """None if the projection is: a forgotten `return` or a misspelt `get` must not hide every change."""
+        function = self.call.function
+        assert function.contract.compare is not None
+        with suppress(TypeError):  # a copy if there can be one, since a projection may pop what it leaves out
+            value = deepcopy(value)
         try:
-            return digest(canonical(compare(value)))
+            part = function.contract.compare(value)
+            return None if part is None else digest(canonical(part))
         except Unencodable as error:
             self.frame.spoil(f"compare must return plain data, but {error}")
             return digest(os.urandom(16))
