@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import pydantic
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import useby
@@ -107,6 +107,7 @@ def test_text_is_a_duration_within_bounds_or_is_refused(text):
 
 @fuzz
 @given(st.integers(0, 36000), st.integers(0, 99), st.integers(0, 99), st.integers(0, 99))
+@example(700, 0, 1, 0)
 def test_each_spelling_of_a_duration_means_the_same(d, h, m, s):
     whole = timedelta(days=d, hours=h, minutes=m, seconds=s).total_seconds()
     spellings = [f"P{d}DT{h}H{m}M{s}S", f"{d}d{h}h{m}m{s}s", f" {d} Days, {h} hrs {m} min {s}s", short(whole)]
@@ -118,7 +119,19 @@ def test_each_spelling_of_a_duration_means_the_same(d, h, m, s):
 def test_a_template_gives_storable_tags_or_is_refused(text, value):
     with suppress(useby.ContractError):
         for tag in Template(text, "reads").render({"x": value}):
-            assert clean_tag(tag).isprintable()
+            assert tag == "" or b"\0" not in clean_tag(tag).encode()
+
+
+def test_a_tag_does_not_depend_on_which_characters_this_python_knows():
+    assert clean_tag("mood:\U0001fae8") == "mood:\U0001fae8"  # printable since Python 3.12
+
+
+@pytest.mark.parametrize(
+    "value", [[{"a", "b"}], Box({"a", "b"}), Model(item=(object(),))], ids=["set", "field", "address"]
+)
+def test_text_that_differs_between_processes_is_no_tag(value):
+    with pytest.raises(useby.ContractError, match="no stable text"):
+        Template("stock:{x}", "reads").render({"x": value})
 
 
 @pytest.mark.parametrize(("text", "value"), [("{x:c}", 2**40), ("{x:.2f}", 10**400)], ids=["c", "f"])
@@ -144,8 +157,7 @@ def test_a_url_names_a_store_or_is_refused(scheme, rest):
         ["[tools.a]", "[Answers.a]", "[actions.a]", "[[tools.a]]", "[tools]", "[tools.a.b]", "", "[tools.a"]
     ),
     st.sampled_from(["ttl", "window", "reads", "risk", "versions", "ignore", "volatility", "shared", "a.ttl", "a"]),
-    st.sampled_from(["nan", "true", "[[1]]", "{a=1}", "12:00:00", "2020-01-01", "0x" + "f" * 4000])
-    | typed('"', "1", "m"),
+    st.sampled_from(["nan", "true", "[[1]]", "{a=1}", "12:00:00", "2020-01-01", "9" * 400]) | typed('"', "1", "m"),
 )
 def test_a_contract_file_is_read_or_is_refused(tmp_path, heading, key, value):
     (path := tmp_path / "useby.toml").write_text(f"{heading}\n{key} = {value}\n", encoding="utf-8")

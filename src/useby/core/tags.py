@@ -10,9 +10,11 @@ from string import Formatter
 from typing import Any
 
 from useby.core.arguments import Arguments
-from useby.core.codec import digest
+from useby.core.classes import field_names, take_apart
+from useby.core.codec import MAX_DEPTH, digest
 from useby.core.contract import Contract, Tags
 from useby.core.errors import ContractError
+from useby.core.ledger import label
 
 MAX_TAGS = 100_000
 MAX_TAG_LENGTH = 256
@@ -28,13 +30,31 @@ def clean_tag(tag: object) -> str:
     """`tag` as every store can hold it. A long or unprintable one is replaced by its hash."""
     if not isinstance(tag, str) or not tag:
         raise ContractError(f"A tag is a non-empty string, not {tag!r}. Pass several as separate arguments.")
-    if len(tag) > MAX_TAG_LENGTH or not tag.isprintable():
-        return "@hash:" + digest(tag.encode("utf-8", "surrogatepass"))
-    return tag if type(tag) is str else str.__str__(tag)
+    text = tag if type(tag) is str else str.__str__(tag)
+    # `isprintable` only saves time: it changes with Python's Unicode, and a fleet's Pythons must agree on a tag.
+    if len(text) > MAX_TAG_LENGTH or (not text.isprintable() and label(text) != text):
+        return "@hash:" + digest(text.encode("utf-8", "surrogatepass"))
+    return text
 
 
 def _is_several(value: object) -> bool:
     return isinstance(value, Collection) and not isinstance(value, str | bytes | bytearray | Mapping | Enum)
+
+
+def _has_stable_text(value: Any, room: int = MAX_DEPTH) -> bool:
+    """Whether equal values read the same in every process: no address, and no set's or dict's order."""
+    cls: Any = type(value)
+    if cls is int or cls is str or isinstance(value, Enum):
+        return True
+    if room == 0 or isinstance(value, dict | set | frozenset):
+        return False
+    if cls.__str__ is not object.__str__ and not cls.__str__.__qualname__.startswith("BaseModel."):
+        return True
+    if isinstance(value, list | tuple):
+        return all(_has_stable_text(item, room - 1) for item in value)
+    if (names := field_names(cls)) is not None:
+        return all(_has_stable_text(item, room - 1) for item in take_apart(value, names)[0].values())
+    return cls.__repr__ is not object.__repr__
 
 
 class Template:
@@ -76,7 +96,7 @@ class Template:
         cls: Any = type(value)
         if isinstance(value, Iterator):
             raise ContractError(f"{self._where}: a {cls.__name__} can be read only once. Pass a list.")
-        if isinstance(value, dict) or (cls.__repr__ is object.__repr__ and cls.__str__ is object.__str__):
+        if not _has_stable_text(value):
             raise ContractError(f"{self._where}: a {cls.__name__} has no stable text. Name one of its fields.")
         return format(_FORMATTER.convert_field(value, conversion), spec)
 

@@ -89,7 +89,7 @@ def short(duration: float) -> str:
     """A duration as a contract would spell it."""
     for size, unit in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")):
         if duration >= size and duration % size == 0:
-            return f"{duration / size:g}{unit}"
+            return f"{duration / size:.0f}{unit}"
     return f"{duration:.10g}s"
 
 
