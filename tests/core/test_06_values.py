@@ -20,6 +20,7 @@ import pytest
 from ways import both
 
 import useby
+from useby.core.copier import make_copier
 from useby.core.store import Record
 
 CELL = """
@@ -161,8 +162,9 @@ def containers_in(value):
 def test_copies_of_any_size_and_shape_share_nothing_that_can_change(rows, row, wrap):
     value = wrap([row] * rows)
     tool = useby.Cache("memory://").tool(volatility="static", name="tool")(lambda: value)
-    copies = [tool() for _ in range(6)][1:]
-    assert copies == [value] * 5
+    copy = make_copier(tool(), tool)  # a hit may prefer to decode
+    copies = [*(tool() for _ in range(5)), copy(), copy()]
+    assert copies == [value] * 7
     containers = list(containers_in(copies))
     assert len(set(map(id, containers))) == len(containers)
 

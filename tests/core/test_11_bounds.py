@@ -11,6 +11,7 @@ from shop import Shop
 from ways import both, until
 
 import useby
+from useby.core import lookup, slots
 
 
 def test_circular_and_endlessly_shared_arguments_are_refused_and_not_unrolled(cache):
@@ -119,3 +120,13 @@ def test_too_many_tags_are_refused_from_a_template_and_not_stored_from_a_body():
         cache.tool(volatility="static", reads="stock:{skus}")(lambda skus: 1)(skus)
     late = cache.tool(volatility="static")(lambda: useby.depends_on(*skus))
     assert "not stored: it read more than 100,000 tags" in late.result().reason
+
+
+def test_large_values_that_overflow_the_hot_copies_are_decoded_and_not_rebuilt(monkeypatch):
+    built = []
+    monkeypatch.setattr(slots, "MAX_BYTES", 2_000_000)
+    monkeypatch.setattr(lookup, "make_copier", lambda value, decode: built.append(value) or decode)
+    page = useby.Cache("memory://", ledger=None).tool(volatility="static")(lambda number: [number, "x" * 50_000])
+    for _ in range(60):
+        assert [page(number)[0] for number in range(10)] == list(range(10))
+    assert 0 < len(built) <= 3

@@ -12,12 +12,14 @@ from uuid import UUID
 from msgspec import Struct
 
 from useby.core.classes import attributes_of, field_names, rebuild, take_apart
+from useby.core.codec import is_plain
 
 Copier = Callable[[], Any]
 # Put a copy at this place in an earlier copy, which is given by its number. The outermost container's is 0.
 _Step = tuple[int, Any, Copier]
 
 _MOST_UNROLLED = 64
+_BYTES_DECODED_IN_A_STEP = 24
 _blank, _assign = object.__new__, object.__setattr__
 
 ATOMS = frozenset({str, int, float, bool, type(None), bytes, complex, range})
@@ -34,6 +36,16 @@ def make_copier(value: Any, decode: Copier) -> Copier:
         return _copier(value)
     except _NoShortcut:
         return decode
+
+
+def is_slower_than_decoding(copy: Copier, value: Any, size: int) -> bool:
+    """Plain data decodes in C, which beats a step in Python for each of many small containers."""
+    return (
+        isinstance(copy, partial)
+        and copy.func is _follow
+        and len(copy.args[1]) * _BYTES_DECODED_IN_A_STEP > size
+        and is_plain([value])
+    )
 
 
 def _plan(value: Any) -> Copier | None:

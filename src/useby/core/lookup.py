@@ -1,13 +1,14 @@
 """Finds a key's entry, in this process or in the store, and serves it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from useby.core.call import Call
 from useby.core.codec import Undecodable
-from useby.core.copier import make_copier
+from useby.core.copier import is_slower_than_decoding, make_copier
 from useby.core.entry import Entry, unpack
 from useby.core.floor import under_floors
 from useby.core.freshness import CLOCK_SLACK, COLD, Verdict, judge
@@ -71,7 +72,7 @@ def serve(call: Call, lookup: Lookup) -> Result[Any] | None:
         slot = None
     try:
         data = slot.copy() if slot is not None and slot.copy else call.function.values.decode(entry.value)
-        if slot is not None and slot.copy is None:
+        if slot is not None and slot.copy is None and call.engine.slots.grants_copier(slot):
             _keep_decoded(call, slot)
     except Undecodable:
         return None
@@ -99,10 +100,10 @@ def count_hit(call: Call, entry: Entry, now: float) -> Hits:
 
 
 def _keep_decoded(call: Call, slot: Slot) -> None:
-    """Only on a second hit, since many entries get no more than one."""
-    decode, value = call.function.values.decode, slot.entry.value
-    slot.copy = make_copier(decode(value), lambda: decode(value))
-    call.engine.slots.charge_copier(slot)
+    """Not before a second hit, since many entries get no more than one."""
+    decode = partial(call.function.values.decode, slot.entry.value)
+    copy = make_copier(value := decode(), decode)
+    slot.copy = decode if is_slower_than_decoding(copy, value, len(slot.entry.value)) else copy
 
 
 def _remember(call: Call, lookup: Lookup, entry: Entry, same_value: Slot | None) -> Slot | None:
@@ -114,7 +115,8 @@ def _remember(call: Call, lookup: Lookup, entry: Entry, same_value: Slot | None)
     if call.place is None or (call.slot is None and not _owns(call, call.place)):
         return None
     slot = Slot(call.key, call.arguments, entry, lookup.stamp, signal, generation)
-    slot.copy = same_value.copy if same_value else None
+    if same_value is not None:
+        slot.copy, slot.decodes = same_value.copy, same_value.decodes
     call.engine.slots.add(call.place, slot)
     return slot
 

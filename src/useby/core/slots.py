@@ -14,6 +14,8 @@ MAX_BYTES = 48 * 2**20
 _SLOT_BYTES = 1_800
 _MOST_NOTED = 50_000
 _DECODED_GROWTH = 8  # Python objects take about this many times their encoded size
+_SMALL_COPIER = 64 * 2**10
+_DECODES_BEFORE_COPIER = 16
 
 # Earlier formats have no references, so they unroll a circular argument until memory runs out.
 ALIAS_FORMAT = 4
@@ -33,6 +35,7 @@ class Slot:
         "signal",
         "generation",
         "copy",
+        "decodes",
         "since",
         "until",
         "hits",
@@ -64,6 +67,7 @@ class Slot:
         self.entry, self.stamp = entry, stamp
         self.signal, self.generation = signal, generation
         self.copy: Copier | None = None
+        self.decodes = 0
         self.until = float("-inf")
 
 
@@ -81,12 +85,21 @@ class Slots:
         self.hit_once.add(mark)
 
     def add(self, place: Place, slot: Slot) -> None:
-        if self.table.pop(place, None) is None or slot.copy is None:
+        if (old := self.table.pop(place, None)) is None or old.entry.cache_id != slot.entry.cache_id:
             self.charge(_SLOT_BYTES + len(slot.entry.value) + 3 * len(slot.arguments))
         self.table[place] = slot
 
-    def charge_copier(self, slot: Slot) -> None:
-        self.charge(_DECODED_GROWTH * len(slot.entry.value))
+    def grants_copier(self, slot: Slot) -> bool:
+        """Whether to keep its value decoded. A copier costs many decodes to build, and is lost on starting over, so a
+        large value gets one only once it has been hit often, and while there is room."""
+        size = _DECODED_GROWTH * len(slot.entry.value)
+        if size > _SMALL_COPIER and slot.decodes < _DECODES_BEFORE_COPIER:
+            slot.decodes += 1
+            return False
+        if size > _SMALL_COPIER and self._bytes + size > MAX_BYTES * 3 // 4:
+            return False
+        self.charge(size)
+        return True
 
     def charge(self, size: int) -> None:
         self._bytes += size
