@@ -3,11 +3,13 @@
 python benchmarks/fleet_faults.py [--reads N] [--seconds S] [--only LIBRARY]
 
 The six faults repeat until useby has made N reads, a million by default, or has run for S seconds. Each peer then
-meets each fault once. Every library keeps its default timeouts, and finds the primary through Sentinel.
+meets each fault once. Every library keeps its default timeouts, and finds the primary through Sentinel. A process
+with an async client runs eight tasks, and half of useby's are async.
 """
 
 import argparse
 import asyncio
+import inspect
 import itertools
 import logging
 import multiprocessing
@@ -25,26 +27,23 @@ from timing import machine, print_table
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import HOST, Sentinels, wait_until
 
-PROCESSES, KEYS, WRITE_SHARE = 8, 400, 0.02
+PROCESSES, TASKS, KEYS, WRITE_SHARE = 8, 8, 400, 0.02
 SOURCE_SECONDS, SLOW_SECONDS, FAULT_SECONDS, CALM_SECONDS = 0.0002, 0.25, 1.5, 2.5
 COLUMNS = ["Reads", "Hits", "Invalidations", "Stale reads", "Raised", "Over 250 ms", "Without CPU waits"]
 READS, HITS, ACKNOWLEDGED, STALE, RAISED, SLOW, HELD, LONGEST = range(8)
 
 
-def with_useby(url, sentinels, source, is_async):
+def with_useby(url, sentinels, source):
     import useby
 
     cache = useby.Cache(url)
 
-    async def awaited(key: int):
-        return source(key)
-
     tool = cache.tool(name="read", volatility="hours-fresh", reads="key:{key}", versions={"source": 1})
-    invalidate = cache.ainvalidate if is_async else cache.invalidate
-    return tool(awaited if is_async else source), lambda key: invalidate(f"key:{key}")
+    invalidate = cache.ainvalidate if inspect.iscoroutinefunction(source) else cache.invalidate
+    return tool(source), lambda key: invalidate(f"key:{key}")
 
 
-def with_dogpile(url, sentinels, source, is_async):
+def with_dogpile(url, sentinels, source):
     from dogpile.cache import make_region
 
     arguments = {"sentinels": sentinels, "service_name": "main", "distributed_lock": False}
@@ -52,7 +51,7 @@ def with_dogpile(url, sentinels, source, is_async):
     return read, read.invalidate
 
 
-def with_cashews(url, sentinels, source, is_async):
+def with_cashews(url, sentinels, source):
     import cashews
     from cashews.backends.redis.client import SafeRedis
 
@@ -68,7 +67,7 @@ def with_cashews(url, sentinels, source, is_async):
 
     @cache(ttl=3600, key="key:{key}")
     async def read(key):
-        return source(key)
+        return await source(key)
 
     async def invalidate(key):
         if await client.unlink(f"key:{key}") is None:  # its own delete hides a failure, which would count against it
@@ -77,12 +76,12 @@ def with_cashews(url, sentinels, source, is_async):
     return read, invalidate
 
 
-def with_aiocache(url, sentinels, source, is_async):
+def with_aiocache(url, sentinels, source):
     import aiocache
 
     @aiocache.cached(3600, cache=aiocache.Cache.REDIS, key_builder=lambda _, key: f"key:{key}")
     async def read(key):
-        return source(key)
+        return await source(key)
 
     read.cache.client = redis.asyncio.Sentinel(sentinels).master_for("main")  # it has no Sentinel support of its own
     return read, lambda key: read.cache.delete(f"key:{key}")
@@ -100,46 +99,56 @@ def cpu_waits():
 
 
 async def work(library, url, sentinels, number, versions, acknowledged, counts, ready, is_over):
-    fetched = []
-
     def source(key: int):
         version = versions[key] + 1
-        fetched.append(key)
+        counts[HITS] -= 1
         time.sleep(SOURCE_SECONDS)
         return version
 
-    async def done(outcome):
-        return await outcome if asyncio.iscoroutine(outcome) else outcome
+    async def awaited_source(key: int):
+        version = versions[key] + 1
+        counts[HITS] -= 1
+        await asyncio.sleep(SOURCE_SECONDS)
+        return version
 
-    read, invalidate = LIBRARIES[library](url, sentinels, source, number % 2)
+    async def done(outcome):
+        return await outcome if is_async else outcome
+
+    async def write(key):
+        versions[key] = version = versions[key] + 1
+        with suppress(Exception):
+            await done(invalidate(key))
+            acknowledged[key] = max(acknowledged[key], version + 1)
+            counts[ACKNOWLEDGED] += 1
+
+    async def read_and_write():
+        while not is_over.value:
+            key = chance.randrange(KEYS)
+            if chance.random() < WRITE_SHARE:
+                await write(key := key + number - key % PROCESSES)  # one process writes each key
+            least, waited_before, began = acknowledged[key], waited(), time.perf_counter()
+            try:
+                version = await done(read(key))
+            except Exception:
+                counts[RAISED] += 1
+                await asyncio.sleep(SOURCE_SECONDS)
+            else:
+                counts[STALE] += version < least
+                counts[HITS] += 1  # which the source takes back
+            took = time.perf_counter() - began
+            counts[READS] += 1
+            if took > SLOW_SECONDS:
+                counts[SLOW] += 1
+                counts[HELD] += took - (waited() - waited_before) > SLOW_SECONDS
+            counts[LONGEST] = max(counts[LONGEST], took)
+
+    is_async = number % 2 if library == "useby" else library != "dogpile.cache"
+    read, invalidate = LIBRARIES[library](url, sentinels, awaited_source if is_async else source)
     chance, waited = random.Random(number), cpu_waits()
     await done(read(0))
+    counts[HITS] = 0
     ready.wait()
-    while not is_over.value:
-        key = chance.randrange(KEYS)
-        if chance.random() < WRITE_SHARE:
-            key += number - key % PROCESSES  # each key has one writer
-            versions[key] += 1
-            with suppress(Exception):
-                await done(invalidate(key))
-                acknowledged[key] = versions[key] + 1
-                counts[ACKNOWLEDGED] += 1
-        fetched.clear()
-        least, waited_before, began = acknowledged[key], waited(), time.perf_counter()
-        try:
-            version = await done(read(key))
-        except Exception:
-            counts[RAISED] += 1
-            time.sleep(SOURCE_SECONDS)
-        else:
-            counts[STALE] += version < least
-            counts[HITS] += not fetched
-        took = time.perf_counter() - began
-        counts[READS] += 1
-        if took > SLOW_SECONDS:
-            counts[SLOW] += 1
-            counts[HELD] += took - (waited() - waited_before) > SLOW_SECONDS
-        counts[LONGEST] = max(counts[LONGEST], took)
+    await asyncio.gather(*(read_and_write() for _ in range(TASKS if is_async else 1)))
 
 
 def worker(*args):
