@@ -15,7 +15,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, product
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -33,7 +33,8 @@ from useby.core.units import DAY, HOUR
 TOKEN, KEY = "the-benchmarks-token", "the-benchmarks-signing-key"
 CONNECTIONS, ROUNDS = 16, 5
 # By the size of a value: its rows, and the requests in one round.
-SIZES = {"100 B": (1, 1_000), "2 KB": (20, 1_000), "100 KB": (1_000, 64)}
+SIZES = {"100 B": (1, 500), "2 KB": (20, 500), "100 KB": (1_000, 64)}
+FORMATS = {"exact bytes": "?format=bytes", "JSON": ""}
 BARE = """
 import socket, sys, uvicorn
 from pathlib import Path
@@ -45,7 +46,8 @@ from useby.server.listen import configuration
 bodies = {path.name: path.read_bytes() for path in Path(sys.argv[1]).iterdir()}
 
 async def replay(request):
-    return Response(bodies[request.path_params["id"].partition("_")[0]], media_type="application/json")
+    name = request.path_params["id"].partition("_")[0] + request.scope["query_string"].decode()
+    return Response(bodies[name], media_type="application/octet-stream")
 
 listener = socket.socket(proto=socket.IPPROTO_TCP)
 listener.bind(("127.0.0.1", 0))
@@ -164,12 +166,12 @@ async def request_all(address, ids):
 
 
 def replay_rows(ledger_name, ours, bare):
-    for size, (rows, requests) in SIZES.items():
+    for (format, query), (size, (rows, requests)) in product(FORMATS.items(), SIZES.items()):
         for again in (False, True):
             busy = {ours: [], bare: []}
 
-            def sample(server, numbers, rows=rows, requests=requests, busy=busy):
-                ids = [id_of(rows, number) for number in islice(numbers, requests)]
+            def sample(server, numbers, rows=rows, requests=requests, query=query, busy=busy):
+                ids = [id_of(rows, number) + query for number in islice(numbers, requests)]
                 before, began = processor_seconds(server), time.perf_counter()
                 asyncio.run(request_all(server.address, iter(ids)))
                 busy[server].append(processor_seconds(server) - before)
@@ -180,7 +182,7 @@ def replay_rows(ledger_name, ours, bare):
             share = rates[ours] / rates[bare]
             by_processor = statistics.median(busy[bare][1:]) / statistics.median(busy[ours][1:])
             figures = [f"{rates[ours]:,.0f}", f"{rates[bare]:,.0f}", f"{share:.2f}", f"{by_processor:.2f}"]
-            yield [ledger_name, size, "again" if again else "first time", *figures, verdict(share >= 0.5)]
+            yield [ledger_name, format, size, "again" if again else "first time", *figures, verdict(share >= 0.5)]
 
 
 def page_rows(server, cache, runs):
@@ -251,9 +253,9 @@ def main():
         print_table(["Page", "Median", "Slowest", "Processor", "Under 200 ms"], page_rows(ours, cache, options.runs))
 
         (folder / "bodies").mkdir()
-        for rows, _ in SIZES.values():
-            body = ours.client.get(f"/api/replay/{id_of(rows, 0)}").raise_for_status().content
-            (folder / "bodies" / f"rows{rows}").write_bytes(body)
+        for (rows, _), query in product(SIZES.values(), FORMATS.values()):
+            body = ours.client.get(f"/api/replay/{id_of(rows, 0)}{query}").raise_for_status().content
+            (folder / "bodies" / f"rows{rows}{query[1:]}").write_bytes(body)
         bare = stack.enter_context(started("-c", BARE, folder / "bodies"))
         rows = list(replay_rows("SQLite", ours, bare))
         if not options.no_postgres:
@@ -264,7 +266,8 @@ def main():
             with useby.Cache("memory://", ledger=ledger, contract=None) as fleet:
                 add_snapshots(fleet.archive.ledger, 0, now)
             rows += replay_rows("PostgreSQL", stack.enter_context(started(*serve, ledger)), bare)
-        print_table(["Ledger", "Value", "Asked", "useby/s", "Bare/s", "Share", "By processor", "At least 0.5"], rows)
+        headings = ["Ledger", "As", "Value", "Asked", "useby/s", "Bare/s", "Share", "By processor", "At least 0.5"]
+        print_table(headings, rows)
         peak = peak_megabytes(ours)
         print_table(["Peak memory", "Under 200 MB"], [[f"{peak:.0f} MB", verdict(peak < 200)]])
         print_table(["`envelope()`", "Time"], envelope_rows(cache))

@@ -1,9 +1,6 @@
 """The JSON API."""
 
-import asyncio
-import base64
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,32 +9,23 @@ from starlette.responses import Response
 
 from useby.core.errors import StoreUnavailable
 from useby.core.io import BLOCKING, complete
-from useby.core.ledger import Snapshot, label
+from useby.core.ledger import label
 from useby.core.units import iso
 from useby.ledger.reports import run_report, step_report
 from useby.server import schemas, visible
+from useby.server.formats import BYTES
 from useby.server.metrics import MEDIA_TYPE, exposition
 from useby.server.routing import Endpoint, as_json
 from useby.server.site import Ask, Refusal, Site
 
-BYTES = "application/vnd.msgpack"
 LONGEST_IN_A_STEP = 2**14
-
-
-def as_bytes(snapshot: Snapshot) -> Response:
-    digest = base64.b64encode(sha256(snapshot.value).digest()).decode()
-    headers = {"repr-digest": f"sha-256=:{digest}:", "content-disposition": 'attachment; filename="value.msgpack"'}
-    return Response(snapshot.value, headers=headers, media_type=BYTES)
 
 
 async def replay(ask: Ask[schemas.ReplayQuery]) -> Response:
     """The value behind a cache_id, as JSON or as its exact bytes."""
-    cache_id = label(ask.request.path_params["cache_id"])
-    if ask.query.format == "bytes":
-        if kept := await asyncio.to_thread(visible.find_snapshot, ask.site.ledger, ask.viewer, cache_id):
-            return as_bytes(kept.snapshot)
-    elif (found := await ask.site.replays.find(cache_id)) and ask.viewer.may_see(found.scope):
-        return Response(found.json, media_type="application/json")
+    found = await ask.site.replays.find(label(ask.request.path_params["cache_id"]), ask.query.format)
+    if found is not None and ask.viewer.may_see(found.scope):
+        return Response(found.body, headers=found.headers)
     raise visible.no_snapshot()
 
 

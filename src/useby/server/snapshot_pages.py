@@ -13,9 +13,8 @@ from useby.core.units import iso
 from useby.ledger.links import BadLink, checked_link
 from useby.ledger.reports import decoded
 from useby.server import schemas, visible
-from useby.server.api import BYTES, as_bytes
+from useby.server.formats import BYTES, bytes_headers, replay_report
 from useby.server.render import address, page
-from useby.server.replays import replay_report
 from useby.server.routing import Endpoint, as_json, wants_html
 from useby.server.site import Ask, Refusal
 
@@ -37,7 +36,7 @@ def evidence(ask: Ask[schemas.LinkQuery]) -> Response:
     if (kept := ask.site.ledger.snapshot(cache_id)) is None:
         raise Refusal(404, "The link is genuine, but its snapshot was erased, or is in another ledger.")
     if query.format == "bytes":
-        return as_bytes(kept.snapshot)
+        return Response(kept.snapshot.value, headers=bytes_headers(kept.snapshot.value))
     if wants_html(ask.request):
         return page("evidence", None, link=link, own_query=f"?{link.query(query.signature)}", **_shown(kept))
     report = replay_report(kept.snapshot) | {"first_seen": iso(kept.first_seen), "link_expires_at": iso(link.expires)}
