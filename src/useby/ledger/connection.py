@@ -13,8 +13,8 @@ from useby.core.ledger import FORMAT
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
-# "read": one consistent view.
-# "glance": the same, but waits no more than LAZY_PATIENCE, since the keeper's thread does it.
+# "read": one statement, which is one consistent view.
+# "glance": the same, but gives up soon, since the keeper's thread does it.
 # "lazy": need not survive a power cut, and waits no more than LAZY_PATIENCE.
 # "eager": the same, but waits up to PATIENCE.
 # "durable": on disk when it returns, and so is every earlier commit.

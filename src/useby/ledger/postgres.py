@@ -29,6 +29,7 @@ MOST_CONNECTIONS = 8
 _LEDGER_OPTIONS = ("retention", "max_bytes")
 _LOCK_CLASS = int.from_bytes(b"usby")
 _TRIES = 5
+_TABLES = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
 _IN_BACKGROUND = ("glance", "lazy", "tidy")
 # How long a server may say nothing before it counts as frozen. The keeper has leases to renew, so it waits least.
 _SILENCE: dict[Access, float] = {"glance": 2.0, "lazy": 2.0, "tidy": 3.0, "exclusive": 3600.0}
@@ -62,24 +63,27 @@ class _Database(psycopg.Connection[Row]):
 
 
 @lru_cache(256)
-def _numbered(sql: str) -> bytes:
+def _translated(sql: str, schema: str | None) -> bytes:
     numbers = count(1)
+    if schema is not None:
+        sql = re.sub(rf"\b(FROM|JOIN) ({'|'.join(_TABLES)})\b", rf'\1 "{schema}".\2', sql)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
 
 class _Session:
-    def __init__(self, database: _Database) -> None:
-        self._cursor = psycopg.RawCursor(database)
+    def __init__(self, database: _Database, schema: str | None = None) -> None:
+        """Outside a transaction there is no search path, so it needs the schema."""
+        self._cursor, self._schema = psycopg.RawCursor(database), schema
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        self._cursor.execute(_numbered(sql), parameters, binary=True)
+        self._cursor.execute(_translated(sql, self._schema), parameters, binary=True)
         return [] if self._cursor.rownumber is None else self._cursor.fetchall()
 
     def each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if len(rows) == 1:
             self.query(sql, rows[0])
         elif rows:
-            self._cursor.executemany(_numbered(sql), rows)
+            self._cursor.executemany(_translated(sql, self._schema), rows)
 
 
 class PostgresConnection(Connection):
@@ -132,6 +136,8 @@ class PostgresConnection(Connection):
                 if not self._is_prepared:
                     self._prepare(database)
                 try:
+                    if access in ("read", "glance"):  # one round trip, where a transaction takes three
+                        return work(_Session(database, self.schema))
                     self._begin(database, access)
                     result = work(_Session(database))
                 except psycopg.OperationalError as error:
@@ -154,7 +160,7 @@ class PostgresConnection(Connection):
     def scrub(self) -> None:
         """VACUUM FULL would stop the whole fleet while it ran, so the freed space is only made reusable."""
         with self._borrowed("exclusive") as database:
-            tables = ", ".join(f'"{self.schema}".{name}' for name in re.findall(r"CREATE TABLE (\w+)", SCHEMA))
+            tables = ", ".join(f'"{self.schema}".{name}' for name in _TABLES)
             database.execute(f"VACUUM {tables}".encode())
 
     def close(self) -> None:
@@ -163,7 +169,7 @@ class PostgresConnection(Connection):
             database.close()
 
     def _begin(self, database: _Database, access: Access) -> None:
-        """A newer useby on another host may migrate the ledger at any time, so every transaction checks its format."""
+        """A newer useby on another host may migrate the ledger at any time, so every write checks its format."""
         cursor = database.execute(self._beginning(access) + b"; SELECT version FROM useby_format")
         while cursor.nextset():
             pass
@@ -171,10 +177,9 @@ class PostgresConnection(Connection):
 
     def _beginning(self, access: Access) -> bytes:
         """Writers share one lock, which a removal takes for itself."""
-        is_read = access in ("read", "glance")
         patience = LAZY_PATIENCE if access in _IN_BACKGROUND else PATIENCE
         statements = [
-            f"BEGIN ISOLATION LEVEL {'REPEATABLE READ READ ONLY' if is_read else 'READ COMMITTED'}",
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
             f'SET LOCAL search_path = "{self.schema}"',
             f"SET LOCAL lock_timeout = {int(patience * 1000)}",
             "SET LOCAL idle_in_transaction_session_timeout = '30s'",  # a frozen host must not keep its locks
@@ -182,11 +187,10 @@ class PostgresConnection(Connection):
         if access in ("durable", "exclusive"):
             is_off = "current_setting('synchronous_commit') = 'off'"
             statements.append(f"SELECT set_config('synchronous_commit', 'on', true) WHERE {is_off}")
-        elif not is_read:
+        else:
             statements.append("SET LOCAL synchronous_commit = off")
-        if not is_read:
-            kind = "" if access in ("exclusive", "tidy") else "_shared"
-            statements.append(f"SELECT pg_advisory_xact_lock{kind}({self._lock})")
+        kind = "" if access in ("exclusive", "tidy") else "_shared"
+        statements.append(f"SELECT pg_advisory_xact_lock{kind}({self._lock})")
         return "; ".join(statements).encode()
 
     @contextmanager
