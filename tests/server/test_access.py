@@ -41,7 +41,7 @@ def requests(shop, cache):
         "/run": run,
         "/breaks": run,
         "/snapshot": [f"id={id}", "id=ticket"],
-        "/compare": ["", "a=own&a_tenant=acme", "a=own&b=ticket", "a=ticket&a_tenant=acme&b=own"],
+        "/compare": ["", "a=ticket&a_tenant=acme", "a=own&b=ticket", "a=ticket&a_tenant=acme&b=own"],
     }
     urls |= {path: [f"{path}?{query}" for query in each] for path, each in queries.items()}
     return [
@@ -100,9 +100,9 @@ def test_a_tenant_sees_nothing_of_another_and_changes_nothing(by, requests, oper
             assert "ticket" in url or "ticket" not in response.text.replace("ticket-17", ""), url
             if endpoint.who == "operator":
                 assert response.status_code == (401 if by == "session" and endpoint.method == "POST" else 403), url
-            elif endpoint.path not in ("/", "/runs", "/api/runs", "/openapi.json", "/compare") or "b=" in url:
+            elif endpoint.path not in ("/", "/runs", "/api/runs", "/openapi.json", "/compare") or "?a=" in url:
                 assert response.status_code == 404, url
-        assert globex.get("/api/runs/ticket").content == globex.get("/api/runs/never").content
+        assert globex.get("/api/runs/ticket").text == globex.get("/api/runs/never").text.replace("never", "ticket", 1)
         assert [run["id"] for run in globex.get("/api/runs").json()["runs"]] == ["own"]
     assert_still_cached(shop)
 

@@ -68,8 +68,11 @@ def test_replay_gives_the_envelopes_data_and_the_exact_bytes(deployed, clock):
     with ThreadPoolExecutor(8) as pool:
         again = [response.json()["cache_id"] for response in pool.map(client.get, urls * 4)]
         assert again == [result.cache_id for result in results] * 4
+        mixed = pool.map(client.get, [url + query for url in urls for query in ("", "?format=bytes")])
+        assert [each.content for each in mixed][1::2] == [result.entry.value for result in results]
         shop.cache.archive.ledger.erase("acme", clock())
-        assert {response.status_code for response in pool.map(client.get, urls * 2)} == {404}
+        urls += [f"{url}?format=bytes" for url in urls]
+        assert {response.status_code for response in pool.map(client.get, urls)} == {404}
     assert client.get("/api/replay/%00").status_code == 404
 
 
@@ -146,7 +149,7 @@ def test_staleness_is_charted_when_the_changes_happened(cache, operator, clock):
     periods = operator.get("/api/stats/history").json()["periods"]
     quiet, busy = (each["layers"]["tool"]["stale_rate"] for each in periods[-3:-1])
     assert quiet == 0
-    assert busy / 2 == pytest.approx(cache.stats()["functions"]["feed"]["staleness"]["rate"], rel=0.2)
+    assert busy / 2 == pytest.approx(cache.stats()["functions"]["feed"]["staleness"]["rate"])
     assert busy > 0.1
 
 

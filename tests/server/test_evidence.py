@@ -52,8 +52,10 @@ def test_equal_bytes_fetched_again_show_the_times_of_their_own_read(shop, strang
     first = shop.price.result("kettle")
     shop.flush()
     clock.advance("3d")
-    evidence = stranger.get(link_of(shop.price.result("kettle")), headers=JSON).json()
+    link = link_of(shop.price.result("kettle"))
+    evidence = stranger.get(link, headers=JSON).json()
     assert evidence["cache_id"] == first.cache_id
+    assert ["those of that time" in stranger.get(each).text for each in (link_of(first), link)] == [False, True]
     assert (evidence["as_of"], evidence["first_seen"]) == (iso(clock()), iso(clock() - 3 * DAY))
 
 

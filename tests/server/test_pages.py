@@ -5,13 +5,16 @@ import os
 import re
 
 import openai
+import pytest
 from server.serving import serving
 
 import useby
+from useby.core.ledger import Step
 from useby.core.units import HOUR
 from useby.integrations.llm import wrap
 from useby.server import run_pages
 from useby.server.statistics_pages import ROWS
+from useby.server.timeline import timeline
 from useby.testing.model_server import ModelServer
 
 
@@ -41,6 +44,7 @@ def test_empty_pages_say_what_to_do_next(operator, cache):
     }.items():
         assert advice in text_of(operator.get(url))
     assert "Paste a whole cache_id" in text_of(operator.get("/snapshot?id=x"), 404)
+    assert 'href="../"' in operator.get("/runs/", headers={"accept": "text/html"}).text
     assert "span" in text_of(operator.get("/?span=1y"), 400)
     with useby.Cache("memory://") as other, serving(other) as client:
         assert all("cache.run(" in text_of(client.get(url)) for url in ("/runs", "/compare"))
@@ -56,6 +60,22 @@ def test_the_overview_shows_the_counts_of_its_period(operator, shop, clock):
     for query in ("function=ask", "layer=answer"):
         text = text_of(operator.get(f"/?span=7d&{query}"))
         assert "Reads 4 Hit rate 75.0%" in text and "under 10s 3" in text and "cold 1" in text
+
+
+def test_an_answer_that_is_stale_only_through_its_inputs_is_shown_as_stale(operator, cache, clock):
+    counts = {"hits": 50, "age_seconds": 50, "misses_by_reason:cold": 50}
+    counts |= {f"looks:{name}": 10 for name in ("made", "hits", "hits_squared", "age_seconds", "born_stale")}
+    cache.home.store.count(int(clock() // HOUR), {f"answer\task\t{name}": n for name, n in counts.items()})
+    assert "Stale reads 10.0%" in text_of(operator.get("/"))
+
+
+def test_a_source_that_only_fails_is_on_the_overview(operator, shop, cache):
+    with pytest.raises(ZeroDivisionError):
+        cache.tool(volatility="static", name="broken")(lambda: 1 / 0)()
+    shop.flush()
+    for query in ("", "?function=broken", "?layer=tool"):
+        text = text_of(operator.get(f"/{query}"))
+        assert "Errors 1" in text and "broken" in text
 
 
 def test_counts_that_come_late_are_shown(operator, cache, clock):
@@ -81,7 +101,7 @@ def test_an_answer_shows_its_inputs_with_their_ages_when_it_was_read(operator, s
         result = shop.ask.result("kettle")
     text = text_of(operator.get("/run?id=ticket"))
     assert re.search(
-        r'ask\(item="kettle"\) .* cached Age: 40 min made from price\(item="kettle"\) 10 Age: 40 min', text
+        r'ask\(item="kettle"\) .* cached 40 min old .*made from price\(item="kettle"\) 10 40 min old', text
     )
     assert "ticket" in text_of(operator.get("/snapshot", params={"id": f' "{result.cache_id}", '}))
     assert operator.get("/snapshot?id=ticket").headers["location"] == "./run?id=ticket"
@@ -97,7 +117,12 @@ def test_a_long_run_comes_in_pages_that_keep_answers_with_their_inputs(operator,
     for call in (r"ask\(item=(\d)", r"called price\(item=(\d)"):
         assert ["".join(re.findall(call, text)) for text in texts] == ["01", "23", "45", "6"]
     assert "echo(...)" in texts[-1]
-    assert "too many for a page" in text_of(operator.get(f"/snapshot?id={long.cache_id}"))
+    assert ["Last steps" in text for text in texts] == [True, True, False, False] and "First steps" in texts[1]
+    text = text_of(operator.get(f"/snapshot?id={long.cache_id}"))
+    assert long.data[:1000] in text and "only its beginning" in text and len(text) < 200_000
+    huge = shop.echo.result("x" * 2**22)
+    shop.flush()
+    assert "too many for a page" in text_of(operator.get(f"/snapshot?id={huge.cache_id}"))
     assert "useby diff" in text_of(operator.get("/compare?a=long&b=long"), 413)
 
 
@@ -108,12 +133,35 @@ def test_two_runs_are_compared(operator, shop, cache, monkeypatch):
     with cache.run("a", retry="refresh"):
         shop.ask("kettle"), shop.echo("same"), shop.echo("extra")
     text = text_of(operator.get("/compare?a=a&b=a&a_attempt=1"))
-    assert "The facts changed" in text and "it was 10, now 12" in text
+    assert "The facts changed, and so did the calls and the model's output" in text and "it was 10, now 12" in text
     assert (text.count("differs"), text.count("only here")) == (4, 1)
     assert "No difference" in text_of(operator.get("/compare?a=a&b=a"))
     assert "no attempt 3" in text_of(operator.get("/compare?a=a&b=a&b_attempt=3"), 404)
     monkeypatch.setattr(run_pages, "STEPS_ON_A_PAGE", 3)
     assert ["extra" in text_of(each) for each in following(operator, "/compare?a=a&b=a&a_attempt=1")] == [False, True]
+
+
+def test_an_id_that_tenants_share_is_offered_as_a_choice(operator, shop, cache):
+    for tenant, id in [("acme", "same"), ("zenith", "same"), ("acme", "own"), ("other", "far")]:
+        with cache.scope(tenant=tenant), cache.run(id):
+            shop.echo(tenant)
+    for query in ("a=same&b=own", "a=far&b=same"):
+        response = operator.get(f"/compare?{query}")
+        assert "Whose same?" in text_of(response)
+        choices = re.findall(r'href="\.(/compare\?[^"]*)"', response.text)
+        assert len(choices) == 2
+        assert all("echo(" in text_of(operator.get(html.unescape(each))) for each in choices)
+    assert "No difference" in text_of(operator.get("/compare?a=own&b=same"))
+    assert "no run 'gone'" in text_of(operator.get("/compare?a=own&b=gone"), 404)
+
+
+def test_each_attempt_has_its_own_time_scale():
+    steps = [
+        Step(kind="tool", attempt=attempt, number=number, at=attempt * HOUR + number, seconds=1.0)
+        for attempt in (1, 2)
+        for number in (1, 2)
+    ]
+    assert [row.bar for row in timeline(steps)] == [(0, 51), (49, 51)] * 2
 
 
 def test_a_real_clients_prefix_breaks_are_counted_and_quoted(operator, shop, cache):

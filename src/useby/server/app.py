@@ -15,6 +15,7 @@ from useby.core.errors import StoreUnavailable
 from useby.core.units import MINUTE
 from useby.server import api, run_pages, sessions, snapshot_pages, statistics_pages
 from useby.server.openapi import describe
+from useby.server.render import page
 from useby.server.routing import NOBODY, Endpoint, admit, as_json, refused, route, secured
 from useby.server.site import Ask, ContractReport, Refusal, Site
 
@@ -64,6 +65,9 @@ def make_app(cache: Cache, token: str, contract: ContractReport | None = None) -
         except Refusal as unknown:
             refusal = unknown
         response = refused(request, NOBODY, refusal, is_page=False)
+        if error.status_code == 404 and "text/html" in request.headers.get("accept", ""):
+            home = "../" * (request.scope["path"].count("/") - 1) or "./"
+            response = page("no_page", None, response.status_code, home=home)
         response.headers.update(error.headers or {})
         return secured(response)
 

@@ -54,9 +54,10 @@ def line_chart(
         ]
         segments = [(one, other) for one, other in pairwise(marks) if one and other]
         lines.append(Line(name, [mark for mark in marks if mark], segments))
-    tick = "%H:%M" if periods[-1].end - periods[0].start <= DAY else "%b %d"
-    step = max(len(periods) // 4, 1)
-    across = [Mark(xs[at], 100, utc(periods[at].start).strftime(tick)) for at in range(step // 2, len(periods), step)]
+    days = (periods[-1].end - periods[0].start) / DAY
+    tick, every = ("%H:%M", DAY / 4) if days <= 1 else ("%b %d", math.ceil(days / 4) * DAY)
+    starts = zip(xs, (period.start for period in periods), strict=True)
+    across = [Mark(x, 100, utc(start).strftime(tick)) for x, start in starts if start % every == 0]
     up = [Mark(0, 100 - 50 * half, show_tick(top * half / 2)) for half in range(3)]
     table = [
         [time, *(UNKNOWN if value is None else show(value) for value in values)]

@@ -58,15 +58,16 @@ def reads_of(row: Mapping[str, Any]) -> int:
 
 
 def _raw_points(report: Mapping[str, Any]) -> Points:
-    """What made no reads, such as an action, has no point."""
+    """What neither read nor failed, such as an action that works, has no point."""
 
     def point(row: Mapping[str, Any]) -> Point:
         looks = row.get("looks", {})
-        found = looks.get("stale", 0.0) / looks["hits"] if looks.get("hits") else None
+        found = (looks.get("stale", 0.0) + looks.get("born_stale", 0.0)) / looks["hits"] if looks.get("hits") else None
         return Point(reads_of(row), row["hit_rate"], row["usd_saved"], found)
 
     layers, functions = (
-        {name: point(row) for name, row in report[part].items() if reads_of(row)} for part in ("layers", "functions")
+        {name: point(row) for name, row in report[part].items() if reads_of(row) or row["errors"]}
+        for part in ("layers", "functions")
     )
     return Points(point(report["total"]), layers, functions)
 
@@ -75,13 +76,14 @@ def _trend(periods: list[Period]) -> Trend:
     """The estimate of staleness needs more than an hour's counts. So the span's is spread over its periods."""
     report = summarise(_summed(period.counters for period in periods))
     raw, rows = _raw_points(report), with_staleness(report)["functions"]
-    scales = {
-        name: rate / point.stale_rate if point.stale_rate else 0.0
-        for name, point in raw.functions.items()
-        if (rate := rows[name]["staleness"]["rate"]) is not None
-    }
+    rates = {name: rate for name in raw.functions if (rate := rows[name]["staleness"]["rate"]) is not None}
 
-    def scaled(points: Points) -> Points:
+    def scales(parts: list[Points]) -> dict[str, float]:
+        """What makes each function's mean over the reads of these parts come to its rate."""
+        means = {name: _mean(each.functions[name] for each in parts if name in each.functions) for name in rates}
+        return {name: rates[name] / mean if mean else 0.0 for name, mean in means.items()}
+
+    def scaled(points: Points, scales: dict[str, float]) -> Points:
         functions = {
             name: replace(point, stale_rate=_share(point.stale_rate, scales.get(name)))
             for name, point in points.functions.items()
@@ -93,18 +95,22 @@ def _trend(periods: list[Period]) -> Trend:
         }
         return Points(_with_mean(points.total, functions.values()), layers, functions)
 
-    return Trend(report, scaled(raw), periods, [scaled(period.points) for period in periods])
+    by_period = scales(parts := [period.points for period in periods])
+    return Trend(report, scaled(raw, scales([raw])), periods, [scaled(each, by_period) for each in parts])
 
 
 def _share(found: float | None, scale: float | None) -> float | None:
     return None if found is None or scale is None else min(found * scale, 1.0)
 
 
+def _mean(points: Iterable[Point]) -> float | None:
+    """Staleness, over the reads of those that have been measured."""
+    measured = [(each.stale_rate, each.reads) for each in points if each.stale_rate is not None and each.reads]
+    return sum(rate * reads for rate, reads in measured) / sum(reads for _, reads in measured) if measured else None
+
+
 def _with_mean(point: Point, functions: Iterable[Point]) -> Point:
-    """Its staleness is the mean over the reads of those functions that have been measured."""
-    measured = [(each.stale_rate, each.reads) for each in functions if each.stale_rate is not None]
-    mean = sum(rate * reads for rate, reads in measured) / sum(reads for _, reads in measured) if measured else None
-    return replace(point, stale_rate=mean)
+    return replace(point, stale_rate=_mean(functions))
 
 
 def _summed(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:

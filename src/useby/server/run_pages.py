@@ -59,7 +59,8 @@ def run(ask: Ask[RunQuery]) -> Response:
         steps = _whole_calls(steps)
     last = steps[-1].position if steps else found.steps
     rows = timeline([each.step for each in steps])
-    return page("run", ask.viewer, run=found, rows=rows, first=query.after + 1, last=last)
+    places = {"first": query.after + 1, "last": last, "near_the_end": found.steps - STEPS_ON_A_PAGE}
+    return page("run", ask.viewer, run=found, rows=rows, **places)
 
 
 def _whole_calls(steps: list[ChainedStep]) -> list[ChainedStep]:
@@ -69,26 +70,34 @@ def _whole_calls(steps: list[ChainedStep]) -> list[ChainedStep]:
 
 
 def compare(ask: Ask[CompareQuery]) -> Response:
-    query, ledger, viewer = ask.query, ask.site.ledger, ask.viewer
-    if not (query.a and query.b):
-        return page("compare", viewer, query=query, sides=None, recent=_recent(ask))
-    first = visible.named_run(ledger, viewer, query.a, query.a_tenant)
-    try:
-        second = visible.named_run(ledger, viewer, query.b, query.b_tenant)
-    except Refusal:
-        if query.b_tenant is not None:
-            raise
-        second = visible.named_run(ledger, viewer, query.b, first.tenant)
+    query, viewer = ask.query, ask.viewer
+    firsts = _named(ask, query.a, query.a_tenant) if query.a else _recent(ask, query.a_tenant)
+    if not query.a or len(firsts) > 1:
+        return page("compare", viewer, query=query, sides=None, choosing="a", choices=firsts)
+    (first,) = firsts
+    seconds = _named(ask, query.b, query.b_tenant) if query.b else _recent(ask, first.tenant)
+    if query.b and len(seconds) > 1:
+        seconds = [run for run in seconds if run.tenant == first.tenant] or seconds
+    if not query.b or len(seconds) > 1:
+        return page("compare", viewer, query=query, sides=None, choosing="b", choices=seconds)
+    (second,) = seconds
     attempts = [query.a_attempt or first.attempts, query.b_attempt or second.attempts]
     old, new = (_attempt(ask, each, attempt) for each, attempt in zip((first, second), attempts, strict=True))
     columns, end = [_marked(old, new), _marked(new, old)], query.after + STEPS_ON_A_PAGE
     sides = list(zip((first, second), attempts, (rows[query.after : end] for rows in columns), strict=True))
     following = end if max(map(len, columns)) > end else None
-    return page("compare", viewer, query=query, sides=sides, diff=diff(old, new), following=following, recent=[])
+    return page("compare", viewer, query=query, sides=sides, diff=diff(old, new), following=following, choices=[])
 
 
-def _recent(ask: Ask[CompareQuery]) -> list[Run]:
-    return visible.list_runs(ask.site.ledger, ask.viewer, RunsQuery(tenant=ask.query.a_tenant))[0]
+def _recent(ask: Ask[CompareQuery], tenant: str | None) -> list[Run]:
+    return visible.list_runs(ask.site.ledger, ask.viewer, RunsQuery(tenant=tenant))[0]
+
+
+def _named(ask: Ask[CompareQuery], id: str, tenant: str | None) -> list[Run]:
+    """Several tenants may have a run of this id."""
+    if found := visible.list_runs(ask.site.ledger, ask.viewer, RunsQuery(id=id, tenant=tenant))[0]:
+        return found
+    raise visible.no_run(id)
 
 
 def _attempt(ask: Ask[Any], run: Run, attempt: int) -> list[Step]:

@@ -1,24 +1,24 @@
 """One snapshot: for whoever searched for it, and for whoever holds its signed link."""
 
-import json
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from msgspec import Struct
 from starlette.responses import RedirectResponse, Response
 
 from useby.core.ledger import KeptSnapshot, label
 from useby.core.units import iso
 from useby.ledger.links import BadLink, checked_link
-from useby.ledger.reports import decoded
 from useby.server import schemas, visible
-from useby.server.formats import BYTES, bytes_headers, replay_report
+from useby.server.formats import BYTES, bytes_headers, json_of, replay_report
 from useby.server.render import address, page
 from useby.server.routing import Endpoint, as_json, wants_html
 from useby.server.site import Ask, Refusal
 
-LONGEST_ON_A_PAGE = 2**17
+LONGEST_ON_A_PAGE = 2**17  # characters
+LONGEST_DECODED = 2**21
 MOST_LISTED = 200
 
 
@@ -65,16 +65,19 @@ def _shown(kept: KeptSnapshot) -> dict[str, Any]:
         "arguments": _as_text(snapshot.arguments),
         "value": _as_text(snapshot.value),
         "sha256": sha256(snapshot.value).hexdigest(),
+        "longest": LONGEST_ON_A_PAGE,
         "most_listed": MOST_LISTED,
     }
 
 
 def _as_text(data: bytes) -> str | None:
-    """None if it is too long for a page."""
-    if len(data) > LONGEST_ON_A_PAGE:
+    """None if even its beginning would take too long."""
+    if len(data) > LONGEST_DECODED:
         return None
-    value = decoded(data)
-    return value if isinstance(value, str) and value.strip() else json.dumps(value, indent=2, ensure_ascii=False)
+    text = json_of(data)
+    if text.startswith(b'"') and (words := msgspec.json.decode(text, type=str)).strip():
+        return words
+    return msgspec.json.format(text).decode()
 
 
 EVIDENCE = Endpoint(

@@ -84,7 +84,7 @@ def _charts(periods: Sequence[Period], series: Mapping[str, Sequence[Point | Non
         line_chart(title, periods, {name: _figures(points, field) for name, points in series.items()}, *style)
         for title, field, style in (
             ("Hit rate", "hit_rate", (percent, _share_tick, 1.0)),
-            ("Money saved", "usd_saved", (dollars, lambda amount: dollars(amount).removesuffix(".00"), 0.01)),
+            ("Money saved", "usd_saved", (dollars, lambda amount: dollars(amount).removesuffix(".00"), 0.02)),
             ("Stale reads, as measured", "stale_rate", (percent, _share_tick, 0.01)),
         )
     ]

@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+
+from msgspec.structs import replace
 
 from useby.core.codec import ANY
 from useby.core.ledger import Step
@@ -29,7 +32,7 @@ class Row:
     step: Step
     depth: int
     age: float | None  # when the agent was given it, or what was made from it
-    bar: tuple[float, float] | None = None  # its start and its length, as percentages of the page's time
+    bar: tuple[float, float] | None = None  # its start and its length, as percentages of its attempt's time on the page
     change: str = ""
 
     @property
@@ -86,7 +89,9 @@ def timeline(steps: Sequence[Step]) -> list[Row]:
         rows.append(Row(step, min(depth, DEEPEST_INDENT), age))
         children = _each_once(inside.pop(id_of(step), []))
         waiting += [(child, depth + 1, read_at) for child in reversed(children + _not_among(children, step))]
-    _place_bars([row for row in rows if row.step.role != "input"])
+    # Attempts may be hours apart, so each has its own scale.
+    for _, own in groupby(rows, lambda row: row.step.attempt):
+        _place_bars([row for row in own if row.step.role != "input"])
     return rows
 
 
@@ -101,8 +106,9 @@ def _not_among(children: Sequence[Step], step: Step) -> list[Step]:
     if any(child.kind == "hidden" for child in children):
         return []
     shown = {child.cache_id for child in children}
+    stand_in = Step(kind="", at=step.at, attempt=step.attempt, role="input", opening=-1)
     return [
-        Step(kind="", name=each.name, cache_id=each.cache_id, as_of=each.as_of, at=step.at, role="input", opening=-1)
+        replace(stand_in, name=each.name, cache_id=each.cache_id, as_of=each.as_of)
         for each in step.inputs[:MOST_INGREDIENTS]
         if each.cache_id not in shown
     ]

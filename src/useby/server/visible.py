@@ -12,6 +12,10 @@ def no_snapshot() -> Refusal:
     return Refusal(404, "There is no such snapshot. It is past its retention, was erased, or was never seen here.")
 
 
+def no_run(id: str) -> Refusal:
+    return Refusal(404, f"There is no run {id[:200]!r}. It is past its retention, was erased, or was never recorded.")
+
+
 def find_snapshot(ledger: Ledger, viewer: Viewer, cache_id: str) -> KeptSnapshot | None:
     kept = ledger.snapshot(label(cache_id))
     return kept if kept is not None and viewer.may_see(kept.snapshot) else None
@@ -43,7 +47,7 @@ def named_run(ledger: Ledger, viewer: Viewer, id: str, tenant: str | None) -> Ru
     if len(runs) > 1:
         raise Refusal(409, "Several tenants have a run with this id. Choose one with the parameter 'tenant'.")
     if not runs:
-        raise Refusal(404, "There is no such run. It is past its retention, was erased, or was never recorded here.")
+        raise no_run(id)
     return runs[0]
 
 

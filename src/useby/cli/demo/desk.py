@@ -62,8 +62,8 @@ class Desk:
             yield start + random.uniform(0, DAY), partial(self._delay_deliveries, random.choice(_REGIONS))
         for number, at in enumerate(sorted(random.uniform(0, DAY - HOUR) for _ in range(TICKETS)), 1):
             yield from self._ticket(f"ticket-{number}", start + at)
-        yield start + DAY - HOUR - 5 * MINUTE, partial(self._dispute, is_retry=False)
-        yield start + DAY - 5 * MINUTE, partial(self._dispute, is_retry=True)
+        yield start + DAY - HOUR - 5 * MINUTE + 0.1, partial(self._dispute, is_retry=False)
+        yield start + DAY - 5 * MINUTE + 0.1, partial(self._dispute, is_retry=True)
 
     def _ticket(self, id: str, at: float) -> Iterator[Job]:
         random = self._random
@@ -98,7 +98,7 @@ class Desk:
         self._delivery_days(region)
 
     def _delay_deliveries(self, region: str) -> None:
-        self._days[region] = self._days[region] % 5 + 1
+        self._days[region] = self._days[region] % 5 + 2
 
     def _dispute(self, *, is_retry: bool) -> None:
         """A customer is quoted two prices, and the two attempts show why."""
@@ -107,6 +107,9 @@ class Desk:
             self._cache.invalidate("price:kettle")
         with self._cache.run(DISPUTED, retry="refresh" if is_retry else None, hold=True):
             self._agent.ask(SCRIPT["get_price"][0].format("kettle"))
+            self._clock.advance(0.2)
             self.last_quote = self._quote.result("kettle", "islands").cache_id
+            self._clock.advance(0.2)
             self._agent.ask(SCRIPT["get_policy"][0].format("delivery"))
+            self._clock.advance(0.2)
             self._say(DISPUTED, "Now it is cheaper?" if is_retry else "Is that your best price?")
