@@ -70,6 +70,8 @@ class Replays:
         # With a connection of its own, a SQLite reader waits for nobody, and is done before a thread could wake.
         self._ledger = SQLLedger(SQLiteConnection(path)) if path else ledger
         self._perform: Any = _in_place if path else asyncio.to_thread
+        # A query over the network costs more than a request. Three turns of the loop let more arrive to share it.
+        self._turns_to_gather = 0 if path else 3
         self._recent: OrderedDict[Key, Replay] = OrderedDict()
         self._bytes = 0
         self._waiting: list[tuple[Key, asyncio.Future[Replay | Snapshot | None]]] = []
@@ -95,7 +97,10 @@ class Replays:
         self._ledger.close()
 
     async def _answer_all(self) -> None:
-        while batch := self._waiting[:_MOST_AT_ONCE]:
+        while self._waiting:
+            for _ in range(self._turns_to_gather):
+                await asyncio.sleep(0)
+            batch = self._waiting[:_MOST_AT_ONCE]
             del self._waiting[:_MOST_AT_ONCE]
             keys, now = [key for key, _ in batch], time.monotonic()
             known = {key: replay for key in keys if (replay := self._recent.get(key)) and now < replay.until}
