@@ -1,11 +1,14 @@
 """Hits and misses on Redis beside dogpile.cache, cashews and aiocache.
 
-python benchmarks/fleet.py [--quick]
+python benchmarks/fleet.py [--quick] [--cpu]
+
+On a busy machine, --cpu gives the least CPU time of the client and the server together, in place of the median time.
 """
 
 import argparse
 import asyncio
 import itertools
+import math
 import sys
 import time
 from functools import partial
@@ -21,7 +24,7 @@ import useby
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from servers import HOST, RedisServer
 
-KEYS, TASKS = 500, 64
+KEYS, TASKS = 200, 64
 PEERS = ["dogpile.cache", "cashews", "aiocache"]
 
 
@@ -65,10 +68,28 @@ async def together(function, calls):
     return (time.perf_counter() - began) / (TASKS * calls)
 
 
+def least_cpu(server, samplers, calls, rounds):
+    """`interleave` by CPU time, for samplers that each make `calls` calls."""
+
+    def spent():
+        usage = server.client.info("cpu")
+        return usage["used_cpu_sys"] + usage["used_cpu_user"]
+
+    least = dict.fromkeys(samplers, math.inf)
+    for _ in range(rounds):
+        for name, sampler in samplers.items():
+            theirs, ours = spent(), time.process_time()
+            sampler()
+            least[name] = min(least[name], (time.process_time() - ours + spent() - theirs) / calls)
+    return least
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    rounds = 3 if parser.parse_args().quick else 15
+    parser.add_argument("--cpu", action="store_true")
+    options = parser.parse_args()
+    rounds = 3 if options.quick else 15
     table, fresh = [], itertools.count(KEYS)
 
     def report(what, times, ours, target):
@@ -79,32 +100,36 @@ def main():
 
     with RedisServer() as server, useby.Cache(f"{server.url}?timeout=20") as cache, asyncio.Runner() as runner:
         loop = runner.get_loop()
+        slots = cache.engine.slots
+
+        def compare(samplers, calls):
+            return least_cpu(server, samplers, calls, rounds) if options.cpu else interleave(samplers, rounds)
+
         print(f"{machine()}, Redis {server.client.info()['redis_version']} on loopback\n")
         for kilobytes, tags in [(1, 1), (1, 20), (100, 1)]:
             functions = contestants(server, cache, f"f{kilobytes}_{tags}", rows(kilobytes), tags)
             what = f"{kilobytes} KB, {tags} tag{'s' * (tags > 1)}"
             keys = range(KEYS if kilobytes == 1 else 20)  # within what a process remembers
 
-            def race(numbers, functions=functions):
-                samplers = {name: partial(one_at_a_time, loop, each, numbers) for name, each in functions.items()}
-                return interleave(samplers, rounds)
+            def race(numbers, calls=keys.stop, functions=functions):
+                return compare({name: partial(one_at_a_time, loop, f, numbers) for name, f in functions.items()}, calls)
 
-            for each in [*functions.values()] * 2:  # with the warm-up round: a miss, a first hit and a second
+            for each in [*functions.values()] * 4:  # a miss, and the hits after which a process holds the value
                 one_at_a_time(loop, each, lambda keys=keys: keys)
-            times = race(lambda keys=keys: keys)
-            report(f"Hit, {what}", times, "useby", 1)
-            report(f"Async hit, {what}", times, "useby, async", 1)
+            hits = {"Hit": race(lambda keys=keys: keys)}
             if (kilobytes, tags) == (1, 1):
                 samplers = {
-                    name: lambda each=each: loop.run_until_complete(together(each, 20))
+                    name: lambda each=each: loop.run_until_complete(together(each, 10))
                     for name, each in functions.items()
                     if asyncio.iscoroutinefunction(each)
                 }
-                report(f"Hit among {TASKS} tasks, {what}", interleave(samplers, rounds), "useby, async", 2)
-                report(f"Miss, {what}", race(lambda: itertools.islice(fresh, 100)), "useby", None)
-            if tags == 1:
-                times = race(lambda keys=keys: cache.engine.slots.clear() or keys)
-                report(f"A process's first hit, {what}", times, "useby", 1)
+                report(f"Hit among {TASKS} tasks, {what}", compare(samplers, 10 * TASKS), "useby, async", 2)
+                report(f"Miss, {what}", race(lambda: itertools.islice(fresh, 100), 100), "useby", None)
+            hits["A process's second hit"] = race(lambda keys=keys: slots.clear() or keys)
+            hits["A process's first hit"] = race(lambda keys=keys: slots.clear() or slots.hit_once.clear() or keys)
+            for kind, times in hits.items():
+                report(f"{kind}, {what}", times, "useby", 1)
+                report(f"{kind}, {what}, async", times, "useby, async", 1)
         print_table(["What", "useby", *PEERS, "Beside the fastest", "Target"], table)
 
 

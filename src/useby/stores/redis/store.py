@@ -71,6 +71,7 @@ class RedisStore(Store):
         self.prefix = f"{settings.prefix}:" + f"{{{settings.prefix}}}:" * self._is_spread
         self._history = f"{self.prefix}history".encode()
         self._entries = f"{self.prefix}entry:"
+        self._getting = (b"EVALSHA", scripts.GET.sha, b"1", self._history)
         greeting = ("EVAL", scripts.GREET.source, 1, self._history, 0)
         self.client = Client(settings, self._history.decode(), greeting)
         self._highest = 0  # a server whose counter is below this has lost history
@@ -106,7 +107,12 @@ class RedisStore(Store):
         return self._get(io, key, stamp)
 
     async def _get(self, io: IO, key: str, *held: int) -> Found | None:
-        if (reply := await self._run(io, scripts.GET, self._entries + key, *held)) is None:
+        name = self._entries + key
+        try:  # `_run`, less one coroutine
+            reply = await self.client.ask(io, (*self._getting, self._highest, name, *held))
+        except ResponseError:
+            reply = await self._run(io, scripts.GET, name, *held)
+        if reply is None:
             return None
         blob, stamp, elapsed_ms, *lapsed = reply
         if self._is_spread and stamp not in held:
