@@ -10,6 +10,7 @@ from servers import HOST, RedisServer, free_port
 
 import useby
 from useby.stores import open_store
+from useby.stores.redis import RedisStore
 from useby.stores.redis.wire import Wire
 from useby.testing.store_contract import LATER, LONG, NOW, A, B, fill, servable, take
 
@@ -89,6 +90,29 @@ def test_a_host_whose_clock_is_ahead_gives_others_no_longer_a_lifetime(redis_url
     assert result.expires_at.timestamp() <= time.time() + 3600 + 0.1
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_plain_call_asks_once_whatever_it_finds(redis_url, monkeypatch, is_async):
+    """With no value in the process, it takes the shortcut's way."""
+    stock, asked, get = {"A": 1, "B": 1}, [], RedisStore._get
+    monkeypatch.setattr(RedisStore, "_get", lambda *args: asked.append(args) or get(*args))
+
+    async def awaited(sku):
+        return stock[sku]
+
+    with useby.Cache(redis_url) as cache:
+        tool = cache.tool(name="stock", volatility="static", reads="{sku}", versions={"stock": 1})
+        function = tool(awaited if is_async else lambda sku: stock[sku])
+
+        async def read():
+            return [await function(sku) if is_async else function(sku) for sku in stock]
+
+        await read()
+        stock |= {"A": 2, "B": 2}
+        cache.invalidate("B")
+        assert (await read(), len(asked), cache.engine.slots.table) == ([1, 2], 4, {})
+        assert cache.stats()["total"]["hits"] == 1
+
+
 def test_statistics_cover_the_fleet(redis_url, host):
     first, second = host(redis_url), host(redis_url)
     for each in (first, second, second):
@@ -160,6 +184,7 @@ def test_a_unix_socket_and_a_database_number(host):
         ("redis://h?password=a@b+c&Prefix=shop:", "redis://h:6379?prefix=shop", "a@b+c"),
         ("redis+sentinel://:p@a, b:1/main/1", "redis+sentinel://a:26379,b:1/main/1", "p"),
         ("redis://h/0?decode_responses=True&socket_timeout=5&protocol=3", "redis://h:6379", None),
+        ("unix://:p@/run/redis.sock?db=1", "redis+unix:///run/redis.sock", "p"),
         ("redis://:p@h:6380?ssl=true", "rediss://h:6380", "p"),
         ("redis://:a&b=c;password=d@h", "redis://h:6379", "a&b=c;password=d"),
         ("rediss+cluster://a,b/0?ssl_cert_reqs=CERT_NONE", "rediss+cluster://a:6379,b:6379", None),

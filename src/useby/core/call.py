@@ -20,6 +20,7 @@ from useby.core.tags import CALL
 
 if TYPE_CHECKING:
     from useby.core.function import Function, Version
+    from useby.core.lookup import Lookup
 
 
 class Work(Protocol):
@@ -64,7 +65,8 @@ class Call:
         "key",
         "arguments",
         "_call_hash",
-        "is_cold",
+        "lookup",
+        "mark",
         "_bound",
         "_search",
         "is_recheck",
@@ -90,7 +92,8 @@ class Call:
         self.wave = 0
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
         self.leaves_snapshot = True  # False where its source forbids keeping the value
-        self.is_cold = False  # the shortcut has just found no entry
+        self.lookup: Lookup | None = None  # what the shortcut has just found, and could not serve
+        self.mark: int | None = None  # set if `first_shared_hit` may serve it: the hash of its place
         self.on_item: Callable[[Any], None] | None = None  # told of each item that a stream passes on
         self._call_hash: str | None = None
         self._bound: dict[str, Any] | None = None

@@ -12,9 +12,9 @@ from useby.core.drivers import call_async, call_sync, gather_async, gather_sync
 from useby.core.errors import StoreUnavailable
 from useby.core.explain import Explanation, explain
 from useby.core.function import Function
-from useby.core.io import BLOCKING, complete
+from useby.core.io import AWAITING, BLOCKING, complete
 from useby.core.scope import current, with_freshness
-from useby.core.shortcut import make_shortcut
+from useby.core.shortcut import first_shared_hit, make_shortcut
 from useby.core.streams import Stream, stream_async, stream_sync
 from useby.core.tags import CALL
 from useby.core.writing import invalidate
@@ -53,11 +53,17 @@ def _caller(function: Function) -> Callable[..., Any]:
     shortcut = make_shortcut(function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        found = shortcut(args, kwargs)
+        if type(found := shortcut(args, kwargs)) is not Call:
+            return found
+        if found.mark is not None:
+            found = complete(first_shared_hit(BLOCKING, found))
         return call_sync(found).data if type(found) is Call else found
 
     async def call_awaited(*args: Any, **kwargs: Any) -> Any:
-        found = shortcut(args, kwargs)
+        if type(found := shortcut(args, kwargs)) is not Call:
+            return found
+        if found.mark is not None:
+            found = await first_shared_hit(AWAITING, found)
         return (await call_async(found)).data if type(found) is Call else found
 
     def stream(*args: Any, **kwargs: Any) -> Any:

@@ -37,7 +37,7 @@ class BodyNeeded(Exception):
 
 async def read(io: IO, call: Call) -> Result[Any] | Fetch:
     engine, context = call.engine, call.context
-    if not call.is_cold:
+    if call.lookup is None:
         call.identify()
     if not engine.keeper.is_running:
         engine.keeper.start()
@@ -48,7 +48,7 @@ async def read(io: IO, call: Call) -> Result[Any] | Fetch:
             return await _ask_source(io, call, why)
         if engine.mode == "shadow":
             return await begin_in_shadow(io, call)
-        lookup = Lookup(COLD, call.started) if call.is_cold else await look_up(io, call, call.key)
+        lookup = call.lookup or await look_up(io, call, call.key)
         if lookup.verdict.step == "serve":
             if (result := serve(call, lookup)) is not None:
                 return result

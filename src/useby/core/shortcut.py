@@ -1,4 +1,4 @@
-"""The short way to a plain hit: no coroutine, no `Result`, and for a repeated hit no read of the store."""
+"""The short way to a plain hit: no driver, no `Result`, and for a repeated hit no read of the store."""
 
 import marshal
 from collections.abc import Callable
@@ -6,10 +6,12 @@ from typing import Any
 
 from useby.core.call import Call
 from useby.core.codec import Undecodable
-from useby.core.entry import unpack
-from useby.core.freshness import SERVE, judge
+from useby.core.entry import Entry, unpack
+from useby.core.errors import StoreUnavailable
+from useby.core.freshness import COLD, SERVE, judge
 from useby.core.function import Function
-from useby.core.lookup import count_hit
+from useby.core.io import IO
+from useby.core.lookup import Lookup, count_hit, look_up
 from useby.core.scope import current
 from useby.core.slots import ALIAS_FORMAT, Slot
 from useby.core.store import Store
@@ -37,8 +39,11 @@ def make_shortcut(function: Function) -> Shortcut:
         slot = find(place := (get_version().local, context.lanes[sharing].whole, alias))
         if slot is None:
             call = Call(function, context, args, kwargs)
-            if (mark := hash(place)) in hit_once or engine.store.signal is None:
+            if (mark := hash(place)) in hit_once or not _derive_key(call):
                 return call  # the long way leaves a slot
+            if engine.store.signal is None:
+                call.mark = None if function.contract.audit else mark
+                return call
             if (found := _first_hit(call)) is not call:
                 engine.slots.note_hit(mark)
             return found
@@ -80,28 +85,50 @@ def _is_still_stored(slot: Slot, store: Store) -> bool:
     return True
 
 
-def _first_hit(call: Call) -> Any:
-    """It leaves no slot: many entries are read only once by each process. Nor does it tell the ledger: its caller
-    gets no cache_id, and whoever fetched the value has taken its snapshot."""
+def _derive_key(call: Call) -> bool:
+    """False if the call has to go the long way."""
     engine, function, lane = call.engine, call.function, call.lane
     if not (engine.link.is_up and engine.keeper.is_running and engine.walls.get(function.label) == lane.wall_kinds):
-        return call
+        return False
     try:
         call.derive_key(function.version())
     except Exception:
-        return call  # the driver meets the same error, and reports it
+        return False  # the driver meets the same error, and reports it
+    return True
+
+
+def _first_hit(call: Call) -> Any:
+    engine = call.engine
     if (found := engine.store.peek(call.key)) is None:
         return call
     if not found.blob:
-        call.is_cold = True
+        call.lookup = Lookup(COLD, call.started)
         return call
     now, entry = call.started, unpack(call.key, found.blob)
     if entry is None or (entry.callees and engine.registry.have_changed(entry.callees)):
         return call
-    if judge(entry, found.lapsed, False, now) is not SERVE:
-        return call
+    return _serve_first(call, entry, now) if judge(entry, found.lapsed, False, now) is SERVE else call
+
+
+async def first_shared_hit(io: IO, call: Call) -> Any:
+    """`_first_hit` on a store that has to be waited for."""
     try:
-        data = function.values.decode(entry.value)
+        lookup = await look_up(io, call, call.key)
+    except StoreUnavailable:
+        return call
+    if lookup.verdict is SERVE and lookup.entry and call.mark is not None:
+        if (data := _serve_first(call, lookup.entry, lookup.now)) is not call:
+            call.engine.slots.note_hit(call.mark)
+            return data
+    call.lookup = lookup
+    return call
+
+
+def _serve_first(call: Call, entry: Entry, now: float) -> Any:
+    """It leaves no slot: many entries are read only once by each process. Nor does it tell the ledger: its caller
+    gets no cache_id, and whoever fetched the value has taken its snapshot."""
+    try:
+        data = call.function.values.decode(entry.value)
     except Undecodable:
         return call
     count_hit(call, entry, now)

@@ -34,7 +34,7 @@ def open_store(url: str | Store | None) -> Store:
         if not path.startswith("/") or path == "/" or "\0" in unquote(path):
             raise ContractError('Write a SQLite store as "sqlite:///relative/dir" or "sqlite:////absolute/dir".')
         return SQLiteStore(os.path.expanduser(unquote(path[1:])), _max_bytes(query))
-    if separator and scheme.partition("+")[0] in ("redis", "rediss", "valkey", "valkeys"):
+    if separator and scheme.partition("+")[0] in ("redis", "rediss", "valkey", "valkeys", "unix"):
         from useby.stores.redis import RedisStore
 
         return RedisStore(store_url(url))
