@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from redis import ResponseError
 from servers import HOST, RedisServer, free_port
 
 import useby
+from useby.ledger import open_ledger
 from useby.stores import open_store
 from useby.stores.redis import RedisStore
 from useby.stores.redis.wire import Wire
@@ -193,6 +195,23 @@ def test_a_unix_socket_and_a_database_number(host):
 def test_urls_as_people_write_them(url, shown, password):
     store = open_store(url)
     assert (str(store), store.settings.logins.get("password")) == (shown, password)
+
+
+@pytest.mark.parametrize(("opener", "scheme"), [(open_store, "redis+sentinel"), (open_ledger, "postgresql")])
+def test_any_password_is_read_whole_or_refused_and_never_shown(opener, scheme):
+    chance = random.Random(1)
+    for _ in range(500):
+        password = "hunter2".join(chance.choices([*":/?#@&=;,[]+ é", "://", ""], k=4))
+        for url in (f"{scheme}://u:{password}@h/main", f"{scheme}://h/main?password={password}", f"u:{password}@h"):
+            try:
+                opened = opener(url + "?schema=a" * (opener is open_ledger and url.endswith("main")))
+            except useby.ContractError as error:
+                assert "hunter2" not in str(error), url
+                continue
+            is_store = opener is open_store
+            assert "hunter2" not in (str(opened) if is_store else opened.connection.where), url
+            read = (opened.settings.logins if is_store else opened.connection._settings)["password"]
+            assert read == password or (url.endswith(("&", " ")) and read == password[:-1]), url
 
 
 @pytest.mark.parametrize(

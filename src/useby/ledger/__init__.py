@@ -9,6 +9,7 @@ from useby.core.errors import ContractError, did_you_mean
 from useby.core.ledger import DEFAULT_RETENTION, FOR_EVER, Ledger
 from useby.core.store import DEFAULT_MAX_BYTES, Store
 from useby.core.units import seconds, size_in_bytes
+from useby.stores.server_url import scheme_problem
 
 if TYPE_CHECKING:
     from useby.ledger.connection import Connection
@@ -69,9 +70,9 @@ def open_ledger(url: str | os.PathLike[str] | Ledger) -> Ledger:
 
         connection = PostgresConnection(url)
         return _sql_ledger(connection, connection.ledger_options)
-    # The rest of the URL is not shown: it may hold a password.
-    problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
-    raise ContractError(f'The ledger URL {problem}. Use "memory://", "sqlite:///dir" or "postgresql://host/name".')
+    raise ContractError(
+        f'The ledger URL {scheme_problem(url)}. Use "memory://", "sqlite:///dir" or "postgresql://host/name".'
+    )
 
 
 def _sqlite(path: str | None) -> "Connection":

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, unquote
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.store import DEFAULT_MAX_BYTES, Store
 from useby.core.units import size_in_bytes
+from useby.stores.server_url import scheme_problem
 
 DEFAULT_URL = "sqlite:///.useby"
 SMALLEST_BYTES = 256_000
@@ -38,9 +39,9 @@ def open_store(url: str | Store | None) -> Store:
         from useby.stores.redis import RedisStore
 
         return RedisStore(store_url(url))
-    # The rest of the URL is not shown: it may hold a password.
-    problem = f"has the unknown scheme {scheme!r}" if separator else "has no scheme"
-    raise ContractError(f'The store URL {problem}. Use "memory://", "sqlite:///dir" or "redis://host".')
+    raise ContractError(
+        f'The store URL {scheme_problem(store_url(url))}. Use "memory://", "sqlite:///dir" or "redis://host".'
+    )
 
 
 def _max_bytes(query: str) -> int:

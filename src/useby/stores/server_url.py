@@ -7,6 +7,12 @@ from urllib.parse import unquote
 from useby.core.errors import ContractError, did_you_mean
 
 
+def scheme_problem(url: str) -> str:
+    """Why a URL is of no known kind. What stands before its "://" is quoted only if it cannot be a password."""
+    found = re.match(r"""(['"]?(?:jdbc:)?[\w+.-]+)://""", url.strip())
+    return f"has the unknown scheme {found[1].lower()!r}" if found else "has no scheme"
+
+
 def split_url(url: str, what: str, known: Collection[str]) -> tuple[str, dict[str, str]]:
     """The hosts and path; and the options, with "username" and "password" among them if it has those.
 

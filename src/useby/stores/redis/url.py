@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.units import seconds
-from useby.stores.server_url import split_url
+from useby.stores.server_url import scheme_problem, split_url
 
 Address = tuple[str, int]  # port 0 marks a Unix socket's path
 Kind = Literal["standalone", "unix", "sentinel", "cluster"]
@@ -76,7 +76,7 @@ def parse_url(url: str) -> Settings:
     scheme = url.strip().partition("://")[0]
     base, _, suffix = scheme.lower().partition("+")
     if (kind := _KINDS.get("unix" if base == "unix" else suffix)) is None:
-        raise ContractError(f"The store URL has the unknown scheme {scheme!r}. {did_you_mean(suffix, [*_KINDS][1:])}")
+        raise ContractError(f"The store URL {scheme_problem(url)}. {did_you_mean(suffix, [*_KINDS][1:])}")
     place, options = split_url(url, "Redis", _OPTIONS)
     hosts, *path = [place] if kind == "unix" else place.rstrip("/").split("/")
     service = unquote(path.pop(0)) if kind == "sentinel" and path else ""
