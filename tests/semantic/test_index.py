@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import useby
-from useby.semantic import finder, index
+from useby.semantic import feed, finder, graph, index
 from useby.semantic.index import Known, LocalIndex
 from useby.semantic.vector_sets import VectorSetIndex, has_vector_sets
 
@@ -43,6 +43,47 @@ def test_it_finds_what_any_process_added_until_that_ends(open_index, clock):
     assert nearest(reader, 6, now + 101) == ["question 6"]
     assert nearest(reader, 6, now + 1001) == []
     assert reader.held == 0
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Returns the sizes of the batches that were added to a graph."""
+    for name, size in (("_SCANNED", 5), ("_LEAST_LINKED", 0), ("_MOST_LINKED", 10)):
+        monkeypatch.setattr(index, name, size)
+    monkeypatch.setattr(feed, "_AT_ONCE", 7)
+    monkeypatch.setattr(graph, "_LEAST_UNSAVED", 10)
+    monkeypatch.setattr(graph, "_PIECE", 4_000)
+    added, add = [], graph.Graph.add
+    monkeypatch.setattr(graph.Graph, "add", lambda self, ids, signs: added.append(len(ids)) or add(self, ids, signs))
+    return added
+
+
+def filled(cache, now):
+    writer = LocalIndex(cache.engine.link, "t:questions")
+    for number, vector in enumerate(VECTORS):
+        writer.add(known(number, now + 100), vector, now)
+    return writer
+
+
+def test_a_new_process_misses_nothing_while_it_has_no_graph(cache, clock, small_steps):
+    filled(cache, clock())
+    assert nearest(LocalIndex(cache.engine.link, "t:questions"), 79, clock()) == ["question 79"]
+    assert small_steps == [10]
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_new_process_takes_up_the_saved_graph(cache, clock, small_steps, is_damaged):
+    writer, now = filled(cache, clock()), clock()
+    for _ in range(8):
+        nearest(writer, 0, now)
+    writer.remove(known(3, now + 100), now)
+    if is_damaged:
+        cache.engine.store.set_note(writer._graph._space, "1", b"torn", now, now + 100)
+    small_steps.clear()
+    reader = LocalIndex(cache.engine.link, "t:questions")
+    found = [number for number in range(80) if nearest(reader, number, now) == [f"question {number}"]]
+    assert found == [number for number in range(80) if number != 3]
+    assert sum(small_steps) == (79 if is_damaged else 10)
 
 
 def test_clearing_the_store_empties_it(open_index, cache, clock):

@@ -9,8 +9,8 @@ from useby.core.link import Link
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-# A new process catches up by this much at each read, so that no one call waits long.
-_AT_ONCE = 10_000
+# To one request, so that none is slow enough to be taken for a frozen store.
+_AT_ONCE = 2_000
 
 
 def ask(link: Link, method: Callable[[*Ts], T], *args: *Ts) -> T:
@@ -25,16 +25,25 @@ class Feed:
     def news(self) -> tuple[bool, list[tuple[int, str, bytes]]]:
         """Whether to start afresh, and the notes written since the last call."""
         # The last note is read again: if it has gone, the space was erased or the store's history was lost.
-        notes = ask(self.link, self.link.store.notes, self.space, max(self._position - 1, 0), _AT_ONCE)
+        notes = self._after(max(self._position - 1, 0))
         is_fresh = False
         if notes and notes[0][:2] == (self._position, self._last_key):
             del notes[0]
         elif self._position and not any(key == self._last_key for _, key, _ in notes):
-            notes, is_fresh = ask(self.link, self.link.store.notes, self.space, 0, _AT_ONCE), True
+            notes, is_fresh = self._after(0), True
             self._position = 0
         if notes:
             self._position, self._last_key, _ = notes[-1]
         return is_fresh, notes
+
+    def _after(self, position: int) -> list[tuple[int, str, bytes]]:
+        notes: list[tuple[int, str, bytes]] = []
+        while page := ask(self.link, self.link.store.notes, self.space, position, _AT_ONCE):
+            notes += page
+            position = page[-1][0]
+            if len(page) < _AT_ONCE:
+                break
+        return notes
 
     def write(self, key: str, blob: bytes, now: float, until: float) -> None:
         ask(self.link, self.link.store.set_note, self.space, key, blob, now, until)

@@ -2,7 +2,8 @@
 
 import threading
 from contextlib import suppress
-from importlib import import_module
+from itertools import islice
+from statistics import median
 from typing import Any, Protocol
 
 import msgspec
@@ -12,11 +13,13 @@ from msgspec import Struct
 from useby.core.link import Link
 from useby.semantic.embedder import Vector
 from useby.semantic.feed import Feed
+from useby.semantic.graph import SHORTLIST, Graph, scan, signs
 
 MOST_QUESTIONS = 250_000
 # Up to this many, comparing with every one is quicker than a graph, and exact.
 _SCANNED = 512
-_SHORTLIST = 48
+# How many join the graph at one lookup. No call waits long for it, and the rest are still found by a scan.
+_LEAST_LINKED, _MOST_LINKED = 16, 500
 _PURGE_SECONDS = 60.0
 
 
@@ -48,28 +51,28 @@ class Index(Protocol):
 _decode = msgspec.msgpack.Decoder(tuple[Known, bytes]).decode
 
 
-def _new_graph(bits: int) -> Any:
-    import_module("onnxruntime")  # which crashes the process if it is first imported after usearch 2.26
-    from usearch.index import Index
-
-    return Index(ndim=bits, metric="hamming", dtype="b1", expansion_add=64, expansion_search=_SHORTLIST)
+def _id(key: str) -> int:
+    """The same in every process."""
+    return int(key[-15:], 16)
 
 
 class LocalIndex:
-    """The store's notes hold the vectors. Each process follows them into a usearch graph of their signs."""
+    """The store's notes hold the vectors. Each process reads them all, and searches a usearch graph of their signs."""
 
     def __init__(self, link: Link, space: str) -> None:
         self._feed = Feed(link, space)
         self._lock = threading.Lock()
         self._purged_at = -np.inf
+        self._graph: Graph | None = None
         self._empty()
 
     def _empty(self) -> None:
-        self._rows: dict[str, int] = {}
+        self._rows: dict[int, int] = {}  # by id
+        self._unlinked: dict[int, int] = {}  # those that the graph lacks, which are scanned
         self._known: list[Known | None] = []
         self._vectors: Any = None
+        self._signs: Any = None
         self._scales: Any = None  # one over the length of each
-        self._graph: Any = None
 
     @property
     def held(self) -> int:
@@ -86,57 +89,73 @@ class LocalIndex:
     def nearest(self, vector: Vector, count: int, now: float) -> Neighbours:
         with self._lock:
             self._catch_up(len(vector), now)
-            if not self._rows:
+            if len(self._unlinked) > (_SCANNED if self._graph is None else _LEAST_LINKED):
+                self._link_some(len(vector), now)
+            if not (rows := self._shortlist(vector)):
                 return []
-            if self._graph is None:
-                rows = np.fromiter(self._rows.values(), np.intp)
-            else:
-                rows = self._graph.search(np.packbits(vector > 0), _SHORTLIST, threads=1).keys.astype(np.intp)
-            similarities = self._vectors.take(rows, 0).astype(np.float32).dot(vector) * self._scales[rows]
+            similarities = self._vectors.take(rows, 0).astype(np.float32).dot(vector) * self._scales.take(rows)
             best = similarities.argsort()[: -2 * count - 1 : -1]
-            found = zip(similarities[best].tolist(), [self._known[row] for row in rows[best].tolist()], strict=True)
+            found = zip(similarities[best].tolist(), [self._known[rows[n]] for n in best.tolist()], strict=True)
             return [(similarity, known) for similarity, known in found if known and known.until > now][:count]
+
+    def _shortlist(self, vector: Vector) -> list[int]:
+        rows = list(self._unlinked.values())
+        if self._graph is None:
+            return rows
+        wanted = signs(vector)
+        if len(rows) > SHORTLIST:
+            rows = [rows[n] for n in scan(self._signs.take(rows, 0), wanted).tolist()]
+        return rows + [self._rows[each] for each in self._graph.search(wanted) if each in self._rows]
+
+    def _link_some(self, width: int, now: float) -> None:
+        if self._graph is None:
+            self._graph = Graph(self._feed.link, self._feed.space, width)
+            self._reconcile()
+        if ids := list(islice(self._unlinked, _MOST_LINKED)):
+            self._graph.add(ids, self._signs.take([self._unlinked.pop(each) for each in ids], 0))
+            self._graph.save_if_due(now, lambda: median(known.until for known in self._known if known))
+
+    def _reconcile(self) -> None:
+        if self._graph is not None:
+            self._graph.remove(self._graph.ids - self._rows.keys())
+            self._unlinked = {each: row for each, row in self._rows.items() if each not in self._graph.ids}
 
     def _catch_up(self, width: int, now: float) -> None:
         is_fresh, notes = self._feed.news()
         if is_fresh:
             self._empty()
-        new = []
+        new: dict[int, tuple[Known, bytes]] = {}
         for _, key, blob in notes:
-            self._drop(key)
-            with suppress(msgspec.DecodeError):
+            with suppress(ValueError, msgspec.DecodeError):
+                self._drop(each := _id(key))
+                new.pop(each, None)
                 known, vector = _decode(blob)
                 if known.key == key and known.until > now and len(vector) == width and any(vector):
-                    new.append((known, vector))
+                    new[each] = known, vector
         if new:
-            vectors = np.frombuffer(b"".join(vector for _, vector in new), np.int8).reshape(-1, width)
-            self._append([known for known, _ in new], vectors)
+            vectors = np.frombuffer(b"".join(vector for _, vector in new.values()), np.int8).reshape(-1, width)
+            self._append([known for known, _ in new.values()], vectors)
+        if is_fresh:
+            self._reconcile()
         if now - self._purged_at > _PURGE_SECONDS or len(self._known) > MOST_QUESTIONS:
             self._purge(now)
 
     def _append(self, known: list[Known], vectors: Any) -> None:
         start, end = len(self._known), len(self._known) + len(known)
-        if self._vectors is None or end > len(self._vectors):
-            grown, scales = np.empty((2 * end, vectors.shape[1]), np.int8), np.empty(2 * end, np.float32)
-            if start:
-                grown[:start], scales[:start] = self._vectors[:start], self._scales[:start]
-            self._vectors, self._scales = grown, scales
-        self._vectors[start:end] = vectors
-        self._scales[start:end] = 1 / np.linalg.norm(vectors.astype(np.float32), axis=1)
+        scales = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32) ** -0.5
+        self._vectors = _extended(self._vectors, start, vectors)
+        self._signs = _extended(self._signs, start, signs(vectors))
+        self._scales = _extended(self._scales, start, scales)
         self._known += known
-        self._rows |= {each.key: row for row, each in enumerate(known, start)}
-        rows = np.arange(start, end)
-        if self._graph is None and len(self._rows) > _SCANNED:
-            self._graph = _new_graph(-(-vectors.shape[1] // 8) * 8)
-            rows = np.fromiter(self._rows.values(), np.intp)
-        if self._graph is not None:
-            self._graph.add(rows, np.packbits(self._vectors[rows] > 0, axis=1), threads=1)
+        rows = dict(zip((_id(each.key) for each in known), range(start, end), strict=True))
+        self._rows |= rows
+        self._unlinked |= rows
 
-    def _drop(self, key: str) -> None:
-        if (row := self._rows.pop(key, None)) is not None:
+    def _drop(self, id_: int) -> None:
+        if (row := self._rows.pop(id_, None)) is not None:
             self._known[row] = None
-            if self._graph is not None:
-                self._graph.remove(row)
+            if self._unlinked.pop(id_, None) is None and self._graph is not None:
+                self._graph.remove([id_])
 
     def _purge(self, now: float) -> None:
         self._purged_at = now
@@ -146,7 +165,19 @@ class LocalIndex:
             self._empty()
             if live:
                 self._append([known for _, known in live], vectors[[row for row, _ in live]])
+            self._reconcile()
         elif len(live) < len(self._rows):
             for known in self._known:
                 if known and known.until <= now:
-                    self._drop(known.key)
+                    self._drop(_id(known.key))
+
+
+def _extended(array: Any, used: int, rows: Any) -> Any:
+    """With `rows` after its first `used`, and room to spare."""
+    end = used + len(rows)
+    if array is None or end > len(array):
+        array, old = np.empty((2 * end, *rows.shape[1:]), rows.dtype), array
+        if used:
+            array[:used] = old[:used]
+    array[used:end] = rows
+    return array
