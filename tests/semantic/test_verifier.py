@@ -2,10 +2,12 @@
 
 # ruff: noqa: E501
 
+from pathlib import Path
+
 import pytest
 
 from useby.semantic.embedder import load_model
-from useby.semantic.verifier import DEFAULT_FLOOR, judge
+from useby.semantic.verifier import DEFAULT_FLOOR, forbids, judge
 
 
 def pairs(text):
@@ -92,7 +94,14 @@ DIFFERENT = """
     ¿Cómo bloqueo mi tarjeta? | ¿Cómo desbloqueo mi tarjeta?
     如何锁定我的卡 | 如何解锁我的卡
 """
+SLIGHTLY_DIFFERENT = Path(__file__).with_name("different.txt").read_text(encoding="utf-8")
 SAME = """
+    Cancel my order | Can you cancel my order?
+    I want to cancel my order | Please cancel my order
+    What is 2+3? | what's 2 + 3
+    How do I translate "good night" to French? | How can I translate "good night" to French?
+    How do I start my own business? | How can I start a business?
+    What is type I diabetes? | What is type 1 diabetes?
     lock my card | Please lock my card.
     How do I change my email address? | How can I update my e-mail address?
     What's the way to renew a licence? | How do I renew a licence?
@@ -110,7 +119,7 @@ SAME = """
 """
 
 
-@pytest.mark.parametrize(("a", "b"), pairs(DIFFERENT))
+@pytest.mark.parametrize(("a", "b"), pairs(DIFFERENT) + pairs(SLIGHTLY_DIFFERENT))
 def test_a_different_question_is_refused(a, b):
     for model in (load_model(), None):
         for judgement in (judge(a, b, model), judge(b, a, model)):
@@ -121,6 +130,11 @@ def test_a_different_question_is_refused(a, b):
 @pytest.mark.parametrize(("a", "b"), pairs(SAME))
 def test_a_rewording_is_accepted(a, b):
     assert min(judge(a, b, load_model()).chance, judge(b, a, load_model()).chance) >= DEFAULT_FLOOR
+
+
+@pytest.mark.parametrize("request_", ["Cancel my order", "Could you cancel my order?", "I'd like to cancel my order"])
+def test_traffic_cannot_make_a_question_answer_a_request_to_act(request_):
+    assert forbids(request_, "How do I cancel my order?")
 
 
 def test_a_long_text_is_not_matched_on_its_beginning():

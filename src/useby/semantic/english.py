@@ -35,7 +35,7 @@ SMALL |= _set("""what which that this these those it its itself they them their 
 # Words that add nothing to what is asked.
 LIGHT = _set("""please kindly hi hello hey thanks just really actually exactly basically simply ever even very quite
     someone somebody anyone anybody something anything thing one get go possible possibly able kind sort like well
-    currently current now presently nowadays usually generally typically normally various certain such own
+    currently current now presently nowadays usually generally typically normally various certain such
     ok okay sorry anyway however overall total fully properly effectively explain describe tip advice""")
 # Words that frame a question, and may come and go in any rewording.
 FRAMING = _set("""
@@ -61,12 +61,25 @@ LIKE_LINKS = [
     for each in (
         "in on at into onto upon of for among across around 's",
         "about on of",
-        "to into in of",
+        "to into of",
         "with by via through",
         "if while",
         "from of",
     )
 ]
+# "In 2 hours" is not "for 2 hours".
+LIKE_LINKS_OF_FIGURES = [_set("in on at of"), _set("to into")]
+# Verbs that give an order even with no article after them, and words that look like an order's verb but are not.
+ACTING = _set("""cancel close delete remove send book buy sell pay refund transfer lock unlock block freeze restart reset
+    update upgrade create add stop""")
+NOT_VERBS = _set("""all both half when where once until after before during since over under within against between
+    near despite besides throughout unlike above below behind beyond inside outside toward towards often later only
+    today""")
+# An order that begins with one of these asks only to be told.
+TELLING = _set("""tell show explain describe define list name suggest recommend compare summarize summarise advise
+    clarify know understand learn see check help""")
+# A letter after one of these is a name, and not "a" or "I".
+LETTERED = _set("vitamin hepatitis influenza type plan class grade group option part phase stage war factor")
 DAYS = _set("today tonight tomorrow yesterday")
 
 # A question with one of a line's words never matches a question that has another in its place.
@@ -152,7 +165,10 @@ _PHRASES = (
     (r"(?:do you|does anyone) know|(?:please )?(?:tell|show) me|let me know", ""),
     (r"thank you|by the way|in your opinion", ""),
     (r"i(?: would|'d| want| need| am curious)(?: like)? to (?:know|understand|find out|ask)", ""),
-    (r"i(?: am|'m| was) wondering|i(?: am|'m) not sure|i (?:do not|don'?t) know|or not|do you think", ""),
+    (r"i(?: am|'m| was) wondering|or not|do you think", ""),
+    (r"i(?:(?: am|'m) not sure| (?:do not|don'?t) know)(?= (?:how|wh\w+|if)\b)", ""),
+    (r"(?:(?<=my )|(?<=ur )|(?<=his |her |eir |its )|(?<='s ))own", ""),
+    (r"(?:(?<=\bin )|(?<=learn )|(?<=\buse ))go", "Go"),
     (r"(?:please|can you|could you) (?:help|advise)(?= *(?:[.?!]|$))|right now|at the moment", ""),
     (
         r"what(?:'s| is| are| would be) (?:some of )?(?:the |a |some )?"

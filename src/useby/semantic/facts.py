@@ -36,6 +36,10 @@ class Pair:
         """The share of their words of meaning that both have."""
         return 1 - (len(self.only_a) + len(self.only_b)) / (len(self.a.content) + len(self.b.content) or 1)
 
+    @cached_property
+    def are_statements(self) -> bool:
+        return self.a.is_statement and self.b.is_statement
+
     @property
     def is_story(self) -> bool:
         return len(self.a.content) + len(self.b.content) >= _STORY and self.overlap < 0.75

@@ -22,6 +22,8 @@ def stands_for(a: Word, b: Word, model: Embedder | None) -> bool:
         return are_equal
     if max(a.role, b.role) > Role.COMMON:
         return facts.are_forms(a.text, b.text)
+    if a.lemma == f"{b.lemma}able" or b.lemma == f"{a.lemma}able":  # what can be is not what is
+        return False
     is_akin = a.lemma[:4] == b.lemma[:4]
     least = _LISTED if lexicon().are_synonyms(a.lemma, b.lemma) else _AKIN if is_akin else _UNLISTED
     return float(model.word(a.lemma) @ model.word(b.lemma)) >= least

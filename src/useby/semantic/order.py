@@ -59,9 +59,12 @@ class Alignment:
 
     def relinking(self) -> str | None:
         """A word that stays where it was, under a link of another sense."""
-        for n in self.shared if self.is_copy and not self.crossed else ():
+        for n in () if self.crossed else self.shared:
+            if not (self.is_copy or self.a[n].role == Role.FIGURE):
+                continue
             links = {_governor(self.a, n), _governor(self.b, self.place[n])}
-            if len(links) == 2 and "" not in links and not any(links <= like for like in english.LIKE_LINKS):
+            alike = english.LIKE_LINKS_OF_FIGURES if self.a[n].role == Role.FIGURE else english.LIKE_LINKS
+            if len(links) == 2 and "" not in links and not any(links <= like for like in alike):
                 return f"one has {min(links)!r} and the other {max(links)!r}"
         return None
 

@@ -35,6 +35,7 @@ class Reading(Struct, frozen=True, gc=False):
     content: dict[str, Word]  # the words that carry meaning, by lemma
     asks: frozenset[str]  # what kinds of answer it wants: "what", "whether", or one of english.ASKING
     is_english: bool
+    is_request: bool  # it asks for something to be done, and not to be told
     text: str  # with its set phrases put one way
 
     @property
@@ -48,6 +49,12 @@ class Reading(Struct, frozen=True, gc=False):
     @property
     def is_question(self) -> bool:
         return "?" in self.present or bool(self.asks)
+
+    @property
+    def is_statement(self) -> bool:
+        """Whether it tells of others, and asks for nothing."""
+        is_addressed = self.is_question or self.is_request or self.lemmas[0] in english.TELLING
+        return not is_addressed and len(self.words) > _SHORT and {"i", "you", "please"}.isdisjoint(self.present)
 
     @property
     def is_one_sentence(self) -> bool:
@@ -74,6 +81,12 @@ _MINUS = re.compile(r"(?<=\d )-(?= \d+ ?(?:[?=]|$))")
 _DEGREES = frozenset(("much", "many", "long", "often", "far", "old"))
 _OPENS = english.ASKING | english.AUXILIARIES | {"what", "which"}
 _JOINED = frozenset(("how", *english.NUMERALS))
+_SHORT = 8  # words, up to which any text may be a query
+_OBJECTS = frozenset(
+    ("the", "a", "an", "all", "some", "this", "these", "those", "it", "my", "me", "our", "us", "every")
+)
+_OWN = frozenset(("my", "me", "our", "us", "please", "this"))
+_WISH = re.compile(r"i (?:would like|want|need|wish) (?:(?:you )?to (\S+)|my )")
 _SURELY_ENGLISH = frozenset(("the", "what", "which", "how", "why", "does", "should", "could", "with", "and"))
 
 
@@ -88,13 +101,62 @@ def read(text: str) -> Reading:
     for token in tokens:
         begins = not words or words[-1].text in ".?!:"
         found = _words_of(token, trusts_capitals and (not begins or token[1:2].isupper()))
-        if found and words and words[-1].text in _JOINED and (joined := _join(words[-1], found[0])):
+        if words and token in ("a", "A", "I", "am", "AM") and (label := _label(token, words[-1], bool(found[0].role))):
+            words.append(label)
+        elif found and words and words[-1].text in _JOINED and (joined := _join(words[-1], found[0])):
             words[-1] = joined
         else:
             words += found
     lemmas = tuple(word.lemma for word in words)
     content = {word.lemma: word for word in sorted(words, key=attrgetter("role")) if word.role >= Role.COMMON}
-    return Reading(tuple(words), lemmas, frozenset(lemmas), content, _asks(lemmas), _is_english(words), text.strip())
+    asks = _asks(lemmas)
+    is_english, is_request = _is_english(words), _is_request(words, asks)
+    return Reading(tuple(words), lemmas, frozenset(lemmas), content, asks, is_english, is_request, text.strip())
+
+
+def _label(token: str, before: Word, is_name: bool) -> Word | None:
+    """A small word that is something else here: "5 am", "vitamin A", "type I"."""
+    if len(token) == 2:
+        return Word("am", "a.m.", Role.NAME) if before.role == Role.FIGURE else None
+    if not (is_name or before.text in english.LETTERED):
+        return None
+    return Word("1", "1", Role.FIGURE) if token == "I" else Word("a", "A", Role.NAME)
+
+
+def _is_request(words: list[Word], asks: frozenset[str]) -> bool:
+    """An order, a wish, or a "can you" that is about the asker's own things."""
+    if not asks <= {"whether"}:
+        return False
+    plain = [word for word in words if word.role != Role.LIGHT or word.text == "like"]
+    for start, first in enumerate(plain):
+        if first.text in BREAKS or (start and plain[start - 1].text not in ".?!,"):
+            continue
+        rest = plain[start + 1 :]
+        if first.text in ("can", "could", "will", "would") and len(rest) > 2 and rest[0].text == "you":
+            is_own = rest[2].text == "the" or rest[-1].role == Role.FIGURE or rest[-2].role == Role.FIGURE
+            if rest[1].lemma not in english.TELLING and (is_own or any(word.text in _OWN for word in words)):
+                return True
+        elif asks:
+            continue
+        elif first.text == "i" and (wish := _WISH.match(" ".join(word.text for word in plain[start : start + 6]))):
+            if wish[1] not in english.TELLING:
+                return True
+        elif _is_order(first, rest, words) and (start == 0 or plain[start - 1].text != "," or start == 1):
+            return True
+    return False
+
+
+def _is_order(verb: Word, rest: list[Word], words: list[Word]) -> bool:
+    if verb.role not in (Role.COMMON, Role.TERM) or verb.text != verb.lemma or not rest:
+        return False
+    if verb.lemma in english.TELLING or verb.lemma in english.NOT_VERBS or verb.text.endswith("ally"):
+        return False
+    if words[words.index(verb) - 1].text == "please" or words[-1].text == "please":
+        return True
+    is_brief = len(words) <= _SHORT and english.AUXILIARIES.isdisjoint(word.lemma for word in rest)
+    return rest[0].text in _OBJECTS or (
+        is_brief and (verb.lemma in english.ACTING or any(word.role == Role.FIGURE for word in rest[:2]))
+    )
 
 
 def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
@@ -103,6 +165,14 @@ def _asks(lemmas: tuple[str, ...]) -> frozenset[str]:
         if lemma not in _OPENS:
             continue
         begins = before in BREAKS or before in ("and", "so", "but")
+        if (
+            n > 1
+            and before not in ".?!"
+            and lemma in ("which", "who", "where")
+            and lemmas[-1] == "."
+            and "?" not in lemmas
+        ):
+            continue  # a relative clause
         if lemma in ("what", "which") and (begins or (n == 1 and before in english.PREPOSITIONS)):
             kinds.add("why" if {"cause", "reason"} & set(lemmas[n : n + 6]) else "where" if before == "in" else "what")
         elif lemma in ("when", "where", "who"):
@@ -142,13 +212,15 @@ def _words_of(token: str, capital_counts: bool) -> tuple[Word, ...]:
 def _word(token: str, capital_counts: bool) -> Word:
     known, lower = lexicon(), token.lower()
     is_capital = capital_counts and token != lower and token != "I"
-    if lower in BREAKS or (lower in english.SMALL and not (is_capital and (token.isupper() or lower == "may"))):
+    if lower in BREAKS or (
+        lower in english.SMALL and not (is_capital and (token.isupper() or lower in ("may", "will")))
+    ):
         return Word(lower, english.PERSONS.get(lower, lower), Role.SMALL)
     if lower in english.NUMERALS:
         return Word(lower, str(english.NUMERALS[lower]), Role.LIGHT if lower == "one" else Role.FIGURE)
     if not lower.replace("'", "").isalpha() or lower in english.MAGNITUDES:
         # Letter case can be all that tells two ids apart.
-        figure = token.replace(",", "") if _THOUSANDS.fullmatch(token) else token if len(token) > 7 else lower
+        figure = token.replace(",", "") if _THOUSANDS.fullmatch(token) else token if _is_cased(token) else lower
         return Word(lower, lower if lower.isalpha() else figure, Role.FIGURE)
     lemma = known.lemma(lower)
     if lemma in english.LIGHT and not is_capital:
@@ -166,6 +238,10 @@ def _word(token: str, capital_counts: bool) -> Word:
         lemma in known.names or lemma in english.DAYS or len(lemma) == 1 or (is_capital and lemma not in english.ASKING)
     )
     return Word(lower, lemma, Role.NAME if is_name else Role.COMMON if lemma in known.common else Role.TERM)
+
+
+def _is_cased(figure: str) -> bool:
+    return len(figure) > 7 or figure.startswith("-") or figure[1:] not in (figure[1:].lower(), figure[1:].upper())
 
 
 def _is_english(words: list[Word]) -> bool:

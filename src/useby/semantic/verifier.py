@@ -5,7 +5,7 @@ from itertools import pairwise, product
 import numpy as np
 from msgspec import Struct
 
-from useby.semantic import english, facets, facts, meaning
+from useby.semantic import english, facets, facts, grammar, literal, meaning
 from useby.semantic.embedder import Embedder
 from useby.semantic.facts import Pair
 from useby.semantic.network import shipped
@@ -46,9 +46,11 @@ def judge(a: str, b: str, model: Embedder | None) -> Judgement:
     if not (can_match(a) and can_match(b)):
         return Judgement(0.0, "one is too long, or is not a question in English", True)
     pair = Pair(read(a), read(b))
-    if pair.a.lemmas == pair.b.lemmas:
+    if reason := literal.conflict(a, b, not pair.are_statements):
+        return Judgement(0.0, reason, True)
+    if pair.a.words == pair.b.words:
         return Judgement(SAME_WORDS)
-    if reason := facts.conflict(pair):
+    if reason := facts.conflict(pair) or grammar.conflict(pair):
         return Judgement(0.0, reason, True)
     order = Alignment(pair)
     by_order = _by_order(pair, order)
@@ -61,7 +63,7 @@ def judge(a: str, b: str, model: Embedder | None) -> Judgement:
 def _by_order(pair: Pair, order: Alignment) -> Judgement:
     """The model was fitted on statements that are copies but for their order, and is asked only about the like."""
     is_asked, is_near = pair.a.is_question or pair.b.is_question, pair.overlap >= _NEAR_COPY or order.is_copy
-    is_beyond_rules = is_near and not is_asked and len(order.a) > _PLAIN_SENTENCE
+    is_beyond_rules = is_near and pair.are_statements and len(order.a) > _PLAIN_SENTENCE
     if reason := order.reversal() or (None if is_beyond_rules else order.exchange()):
         return Judgement(0.0, reason, True)
     is_doubtful = order.is_disturbed
@@ -85,6 +87,8 @@ def _by_words(pair: Pair, order: Alignment, a: str, b: str, model: Embedder | No
         return Judgement(0.0, reason)
     left = meaning.unexplained(pair, model)
     other_facets = pair.a.wants ^ pair.b.wants
+    if not (left[0] or left[1]) and (reason := grammar.nuance(pair, order)):
+        return Judgement(0.0, reason)
     if not (left[0] or left[1] or other_facets) and (order.is_copy or not order.tangled):
         if not pair.only_a and not (pair.a.present ^ pair.b.present) & english.LINKS:
             return Judgement(SAME_WORDS)
@@ -129,19 +133,19 @@ def _is_edit(pair: Pair, order: Alignment, left: meaning.Left) -> bool:
 def _is_padding(pair: Pair, order: Alignment, left: meaning.Left) -> bool:
     """Whether one only adds words that narrow nothing, as "contain" does in "how much fat does milk contain"."""
     added = [[word for word in side if word.lemma not in english.FRAMING] for side in left]
-    if all(added) or order.tangled or order.swaps_a_word() or "cause" in pair.a.wants ^ pair.b.wants:
+    if all(added) or order.tangled or order.swaps_a_word() or {"cause", "need"} & (pair.a.wants ^ pair.b.wants):
         return False
     words = order.a if added[0] else order.b
     for before, word, after in zip([None, *words], words, [*words[1:], None], strict=False):
         if word in added[0] + added[1] and word.lemma not in english.WEAK - {"all", "other", "every", "each"}:
             qualifies = after is not None and after.role >= Role.COMMON
-            if word.role > Role.COMMON or qualifies or (before and before.lemma in english.LINKS):
+            if word.role > Role.COMMON or qualifies or (before and before.lemma in english.LINKS | {"or"}):
                 return False
     return True
 
 
 def _is_slight(pair: Pair, order: Alignment, words: list[Word], similarity: float) -> bool:
     """A long statement can bear a change of plain words that the embedder hardly notices."""
-    if pair.a.is_question or pair.b.is_question or len(order.a) < 10 or any(word.role > Role.COMMON for word in words):
+    if not pair.are_statements or len(order.a) < 10 or any(word.role > Role.COMMON for word in words):
         return False
     return similarity >= _SLIGHT_SIMILARITY and meaning.change(pair, similarity) <= _SLIGHT
