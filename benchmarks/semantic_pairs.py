@@ -1,4 +1,4 @@
-"""Right and wrong matches on labelled pairs, and shortened lifetimes: python benchmarks/semantic_pairs.py DATA."""
+"""Right and wrong matches on labelled pairs, and lifetimes: python benchmarks/semantic_pairs.py --data DIR."""
 
 import argparse
 import random
@@ -71,7 +71,7 @@ def shortened(questions):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with paws_wiki and freshqa as JSON Lines")
+    parser.add_argument("--data", type=Path, required=True, help="a folder with paws_wiki and freshqa as JSON Lines")
     parser.add_argument("--pairs", type=int, default=8_000, help="how many of PAWS's test pairs")
     given = parser.parse_args()
     paws = [(row["a"], row["b"], row["same"]) for row in load(given.data, "paws_wiki", "test")]

@@ -1,4 +1,4 @@
-"""banking77 as a stream of questions, each answered in varying words: python benchmarks/semantic_stream.py DATA."""
+"""banking77 as a stream, answered in varying words: python benchmarks/semantic_stream.py --data DIR."""
 
 import argparse
 import random
@@ -100,7 +100,7 @@ def compare(name, earlier, counted, answer_to):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with banking77 as JSON Lines")
+    parser.add_argument("--data", type=Path, required=True, help="a folder with banking77 as JSON Lines")
     folder = parser.parse_args().data
     train, test = (
         [(" ".join(row["text"].split()), row["cluster"]) for row in load(folder, "banking77", split)]

@@ -30,7 +30,9 @@ def main():
     tokens = json.loads(Path(hf_hub_download(DEFAULT_MODEL, "tokenizer.json")).read_bytes())["model"]["vocab"]
     # The verifier asks the order model which pairs to leave out, and both read the lexicon.
     lexicon.build(given.wordnet, set(tokens), DATA / "lexicon.json.gz")
-    write("order", layers(verifier.fit_order(load(given.data, "paws_wiki", "dev"))))
+    network, cues = verifier.fit_order(verifier.order_examples(load(given.data, "paws_wiki", "dev")))
+    write("order", layers(network))
+    write("cues", cues)
     model = load_model()
     write("meaning", layers(verifier.fit_meaning(verifier.question_pairs(model), model)))
     write("volatility", volatility.fit_volatility(load(given.data, "evergreenqa"), load(given.data, "freshqa")))

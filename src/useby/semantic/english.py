@@ -70,8 +70,8 @@ LIKE_LINKS = [
 # "In 2 hours" is not "for 2 hours".
 LIKE_LINKS_OF_FIGURES = [_set("in on at of"), _set("to into")]
 # Verbs that give an order even with no article after them, and words that look like an order's verb but are not.
-ACTING = _set("""cancel close delete remove send book buy sell pay refund transfer lock unlock block freeze restart reset
-    update upgrade create add stop""")
+ACTING = _set("""cancel close delete remove send book buy sell pay refund transfer lock unlock block freeze restart
+    reset update upgrade create add stop""")
 NOT_VERBS = _set("""all both half when where once until after before during since over under within against between
     near despite besides throughout unlike above below behind beyond inside outside toward towards often later only
     today""")

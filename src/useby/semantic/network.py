@@ -22,7 +22,11 @@ class Network:
         return features @ weights + bias
 
     def chance(self, features: Any) -> float:
-        return 0.5 + math.tanh(float(self.logit(np.asarray(features))) / 2) / 2
+        return logistic(self.logit(np.asarray(features)))
+
+
+def logistic(log_odds: float) -> float:
+    return 0.5 + math.tanh(log_odds / 2) / 2
 
 
 @cache

@@ -20,7 +20,7 @@ class Alignment:
     def __init__(self, pair: Pair) -> None:
         a, b, alike = pair.a, pair.b, _alike(pair)
         self.a, self.b = _visible(a), _visible(b)
-        self._clauses = _clauses(a), _clauses(b)
+        self.clauses = _clauses(a), _clauses(b)
         self.left, self.right = [word.lemma for word in self.a], [alike.get(word.lemma, word.lemma) for word in self.b]
         self.place = _align(self.left, self.right)
         self.shared = [n for n in sorted(self.place) if _has_part(self.a[n])]
@@ -41,7 +41,7 @@ class Alignment:
 
     def reversal(self) -> str | None:
         for n in self.shared:
-            marks = {_governor(self.a, n), _governor(self.b, self.place[n])}
+            marks = {governor(self.a, n), governor(self.b, self.place[n])}
             if len(marks) == 2 and self.a[n].role >= Role.COMMON:
                 if (marks & _SOURCES and marks & _TARGETS) or (
                     marks in ({"by", "to"}, {"by", "for"}, {"from", "for"}) and self.is_copy
@@ -53,7 +53,7 @@ class Alignment:
 
     def exchange(self) -> str | None:
         for x, y in self.tangled:
-            if self._is_exchange(x, y):
+            if self.is_exchange(x, y):
                 return f"{self.a[x].text!r} and {self.a[y].text!r} have changed places"
         return None
 
@@ -62,7 +62,7 @@ class Alignment:
         for n in () if self.crossed else self.shared:
             if not (self.is_copy or self.a[n].role == Role.FIGURE):
                 continue
-            links = {_governor(self.a, n), _governor(self.b, self.place[n])}
+            links = {governor(self.a, n), governor(self.b, self.place[n])}
             alike = english.LIKE_LINKS_OF_FIGURES if self.a[n].role == Role.FIGURE else english.LIKE_LINKS
             if len(links) == 2 and "" not in links and not any(links <= like for like in alike):
                 return f"one has {min(links)!r} and the other {max(links)!r}"
@@ -80,12 +80,12 @@ class Alignment:
 
     def _is_turn_of_phrase(self, x: int, y: int) -> bool:
         there_x, there_y = self.place[x], self.place[y]
-        here, there = self._clauses
+        here, there = self.clauses
         if (here[x] == here[y]) != (there[there_x] == there[there_y]):
             return True  # a clause was set apart
-        if any(self.a[n].lemma in english.WEAK for n in (x, y)) and not self._is_exchange(x, y):
+        if any(self.a[n].lemma in english.WEAK for n in (x, y)) and not self.is_exchange(x, y):
             return True
-        if self._are_listed(x, y):
+        if self.are_listed(x, y):
             return self.a[x].role != Role.FIGURE
         # "Python books" and "books on Python"
         links = [
@@ -95,22 +95,22 @@ class Alignment:
         return not all(links) and any(each and each <= {"of", "for", "on", "in", "at", "about"} for each in links)
 
     def _follows_verb(self, n: int) -> bool:
-        words, n = (self.a, n) if _governor(self.a, n) == "by" else (self.b, self.place[n])
+        words, n = (self.a, n) if governor(self.a, n) == "by" else (self.b, self.place[n])
         return any(word.text != word.lemma and after.text == "by" for word, after in pairwise(words[:n]))
 
-    def _is_exchange(self, x: int, y: int) -> bool:
+    def is_exchange(self, x: int, y: int) -> bool:
         there_x, there_y = self.place[x], self.place[y]
         between, there_between = self.left[x + 1 : y], self.right[there_y + 1 : there_x]
         if ("by" in between) != ("by" in there_between):
             return False  # one is passive
-        if self._are_listed(x, y) or (
+        if self.are_listed(x, y) or (
             not between and (self.a[x].role == Role.FIGURE) != (self.a[y].role == Role.FIGURE)
         ):
             return False
         if (
             between
-            and _before(self.a, x) == _before(self.b, there_y)
-            and _before(self.a, y) == _before(self.b, there_x)
+            and word_before(self.a, x) == word_before(self.b, there_y)
+            and word_before(self.a, y) == word_before(self.b, there_x)
         ):
             return True
         if not between:  # "milk chocolate", but not "gaining weight" for "weight gain"
@@ -126,7 +126,7 @@ class Alignment:
             and BREAKS.isdisjoint(pivot)
         )
 
-    def _are_listed(self, x: int, y: int) -> bool:
+    def are_listed(self, x: int, y: int) -> bool:
         """Whether they are items of one list, each of which has moved whole."""
         there_x, there_y = self.place[x], self.place[y]
         for words in (self.a[x + 1 : y], self.b[there_y + 1 : there_x]):
@@ -138,73 +138,6 @@ class Alignment:
             if n + step in self.shared and self.place[n + step] != self.place[n] + step:
                 return False
         return True
-
-    def features(self) -> list[float]:
-        """What a model needs to tell a harmless move from a change of meaning."""
-        a, b, place = self.a, self.b, self.place
-        moved = sorted({n for pair in self.crossed for n in pair})
-        unlisted = [(x, y) for x, y in self.crossed if not self._are_listed(x, y)]
-        runs = [n for n in moved if place.get(n - 1) != place[n] - 1]
-        ends = [n for n in moved if place.get(n + 1) != place[n] + 1]
-        regoverned = [n for n in self.shared if _governor(a, n) != _governor(b, place[n])]
-        regoverned_moved = [n for n in regoverned if n in moved]
-        neighbours = [_neighbours(words) for words in (a, b)]
-        broken = neighbours[0] ^ neighbours[1]
-        common = {a[n].lemma for n in self.shared}
-        new_a = [word for n, word in enumerate(a) if n not in place]
-        new_b = [word for n, word in enumerate(b) if n not in place.values()]
-        crossings = [sum(n in pair for pair in self.crossed) for n in moved]
-        counts = [
-            len(self.crossed),
-            len(unlisted),
-            sum(self._is_exchange(x, y) for x, y in unlisted),
-            sum(self._is_exchange(x, y) and y > x + 1 for x, y in unlisted),
-            len(moved),
-            len(runs),
-            len(ends),
-            sum(place[x] + 1 != place[y] and place[x] > place[y] for x, y in pairwise(self.shared)),
-            len(regoverned),
-            len(regoverned_moved),
-            sum(a[n].role >= Role.NAME for n in regoverned_moved),
-            sum(a[n].role >= Role.NAME for n in runs),
-            sum(a[n].role == Role.FIGURE for n in runs),
-            sum(a[n].role == Role.COMMON for n in runs),
-            sum(a[n].text.endswith("ly") for n in runs),
-            sum(a[n].text.endswith("ed") for n in runs),
-            sum(a[x].role == a[y].role for x, y in unlisted if x in runs and y in runs),
-            sum(_before(a, x) == _before(b, place[y]) for x, y in unlisted),
-            sum(_before(a, y) == _before(b, place[x]) for x, y in unlisted),
-            sum(_after(a, x) == _after(b, place[y]) for x, y in unlisted),
-            sum(_after(a, y) == _after(b, place[x]) for x, y in unlisted),
-            sum(_before(a, n) != _before(b, place[n]) and _after(a, n) != _after(b, place[n]) for n in moved),
-            len(broken),
-            sum(common.issuperset(each) for each in broken),
-            min(len(neighbours[0] - neighbours[1]), len(neighbours[1] - neighbours[0])),
-            sum(word.role >= Role.COMMON for word in new_a + new_b),
-            sum(word.role >= Role.NAME for word in new_a + new_b),
-            sum(word.lemma in _LINKS for word in new_a + new_b),
-            sum(word.lemma in english.AUXILIARIES for word in new_a + new_b),
-            sum(word.lemma in ("and", "or") for word in new_a + new_b),
-            sum(word.lemma in ("by", "'s", "of") for word in new_a + new_b),
-            sum(word.lemma == "," for word in new_a + new_b),
-            sum(word.lemma in common for word in new_a + new_b),
-            abs(len(a) - len(b)),
-            sum(a[n].text != b[there].text for n, there in place.items()),
-            sum(
-                a[n].role == Role.SMALL and place.get(n - 1) != m - 1 and place.get(n + 1) != m + 1
-                for n, m in place.items()
-            ),
-            max(crossings, default=0),
-            min(crossings, default=0),
-            bool(moved) and (moved[0] == self.shared[0]),
-            bool(moved) and (moved[-1] == self.shared[-1]),
-            (a[0].lemma in _LINKS) != (b[0].lemma in _LINKS),
-            len(self.tangled),
-            sum(min(a[x].role, a[y].role) >= Role.NAME for x, y in self.tangled),
-            sum(self._clauses[0][x] != self._clauses[0][y] for x, y in self.tangled if x in runs and y in runs),
-            sum(_after(a, n) != _after(b, place[n]) and _after(a, n) in common for n in ends),
-        ]
-        return [float(count) for count in counts]
 
 
 def _alike(pair: Pair) -> dict[str, str]:
@@ -272,23 +205,18 @@ def _slot(words: list[Word], n: int) -> str:
     return "is" if words[n].lemma in english.AUXILIARIES else words[n].lemma
 
 
-def _before(words: list[Word], n: int) -> str:
+def word_before(words: list[Word], n: int) -> str:
     return _slot(words, n - 1)
 
 
-def _after(words: list[Word], n: int) -> str:
+def word_after(words: list[Word], n: int) -> str:
     return _slot(words, n + 1)
 
 
-def _governor(words: list[Word], n: int) -> str:
+def governor(words: list[Word], n: int) -> str:
     """The preposition that opens the word's phrase, if one does."""
     while n > 0 and words[n - 1].role != Role.SMALL:
         n -= 1
     if n > 1 and words[n - 1].lemma == "to" and words[n - 2].lemma in ("how", "want", "need", "like", "try", "able"):
         return ""
     return words[n - 1].lemma if n and words[n - 1].lemma in _LINKS else ""
-
-
-def _neighbours(words: list[Word]) -> set[frozenset[str]]:
-    """The words of meaning that stand side by side."""
-    return {frozenset((x.lemma, y.lemma)) for x, y in pairwise(words) if min(x.role, y.role) >= Role.COMMON}

@@ -2,10 +2,9 @@
 
 from itertools import pairwise, product
 
-import numpy as np
 from msgspec import Struct
 
-from useby.semantic import english, facets, facts, grammar, literal, meaning
+from useby.semantic import english, facets, facts, grammar, literal, meaning, moves
 from useby.semantic.embedder import Embedder
 from useby.semantic.facts import Pair
 from useby.semantic.network import shipped
@@ -72,7 +71,7 @@ def _by_order(pair: Pair, order: Alignment) -> Judgement:
     moves_names = any(min(order.a[x].role, order.a[y].role) >= Role.NAME for x, y in order.tangled)
     if not (moves_names or (is_near and is_doubtful)):
         return Judgement(1.0)
-    chance = shipped("order").chance(np.log1p(order.features()))
+    chance = moves.chance(order, Alignment(Pair(pair.b, pair.a)))
     return Judgement(chance, "their words are in another order", chance < 0.5)
 
 
