@@ -1,6 +1,6 @@
 """A snapshot of a PostgreSQL database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,12 +14,21 @@ SELECT inet_server_addr(), current_setting('port'), pg_postmaster_start_time() A
 """
 _RELATION = """
 SELECT c.oid::regclass::text, c.relkind::text, CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
-       c.relrowsecurity
+       c.relrowsecurity OR c.relnamespace = 'pg_catalog'::regnamespace  -- which is written in place
            OR (c.relhassubclass AND EXISTS (SELECT FROM pg_foreign_table JOIN pg_inherits ON inhrelid = ftrelid)),
        (SELECT array_agg(ARRAY[attname::text, format_type(atttypid, atttypmod), xmin::text] ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-       (c.oid, c.relfilenode, (SELECT sum(xmin::text::bigint) FROM pg_enum))::text
+       (c.oid, c.relfilenode, c.relacl, c.relowner, c.reloptions, has_table_privilege(c.oid, 'SELECT'),
+        (SELECT sum(xmin::text::bigint) FROM pg_enum),
+        (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid >= 16384))::text
 FROM pg_class c WHERE c.oid = to_regclass(%s)
+"""
+# Ids from 16384 on are the user's. `sales.total` may call a function, and a cast need not be written at all.
+_OWN_CODE = """
+SELECT 1 FROM pg_proc p WHERE oid >= 16384 AND provolatile <> 'i' AND (
+    lower(proname) = ANY(%(words)s)
+    OR oid IN (SELECT castfunc FROM pg_cast)
+    OR oid IN (SELECT oprcode FROM pg_operator WHERE oid >= 16384 AND translate(oprname, %(signs)s, '') = ''))
 """
 
 
@@ -79,9 +88,10 @@ class PostgresSession(Session):
     def has(self, name: str) -> bool:
         return self.rows("SELECT to_regclass(%s)::text", [quoted(name)]) != [(None,)]
 
-    def overrides_any(self, functions: Sequence[str]) -> bool:
-        sql = "SELECT 1 FROM pg_proc WHERE proname = ANY(%s::name[]) AND pronamespace <> 11 AND provolatile <> 'i'"
-        return bool(functions and self.rows(sql, [list(functions)]))
+    def has_own_code_for(self, words: frozenset[str]) -> bool:
+        # IN, BETWEEN and LIKE stand for operators too.
+        signs = "".join(word for word in words if not word.isalnum()) + "<>=!~*"
+        return bool(self.rows(_OWN_CODE, {"words": list(words), "signs": signs}))
 
     def fingerprint(self, relation: Relation, rows: str, parameters: Parameters, stamp: str | None) -> Fingerprint:
         """Every version of a row has its own place and transaction, which say more than any stamp."""

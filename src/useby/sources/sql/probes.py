@@ -1,6 +1,5 @@
 """Runs a query, and picks the cheapest way to tell later whether its result still holds."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,9 +37,9 @@ class Prober:
         Rows that hash to `was` are already stored, and need nothing more.
         """
         statement = read_statement(sql, session.dialect, bool(parameters))
-        timer = time.perf_counter()
+        timer = session.timer()
         rows = session.rows(sql, parameters)
-        seconds = time.perf_counter() - timer
+        seconds = session.timer() - timer
         if not statement.can_repeat or names_a_moment(parameters):
             return Outcome(rows, None, None)
         if (value := digest(repr(rows).encode())) == was:
@@ -49,11 +48,11 @@ class Prober:
         is_worth_it = self._choice == "always" or (self._choice == "auto" and seconds > _WORTH_PROBING)
         if slices is not None and is_kept and is_worth_it:
             limit = None if self._choice == "always" else seconds * _LONGEST_SHARE
-            timer = time.perf_counter()
+            timer = session.timer()
             # One that fails or runs out of time leaves the query as its own probe.
             with suppress(Exception), session.attempt(limit):
                 found = self._fingerprint(session, slices)
-                if found.is_settled and (limit is None or time.perf_counter() - timer < limit):
+                if found.is_settled and (limit is None or session.timer() - timer < limit):
                     return Outcome(rows, slices, "slices", found.value)
         return Outcome(rows, slices, "rows", value)
 

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +38,7 @@ def quoted(name: str) -> str:
 
 class Session(ABC):
     dialect: Dialect
+    timer = staticmethod(time.perf_counter)  # by which a probe's cost is compared with its query's
 
     def __init__(self, connection: Any) -> None:
         self.connection, self.began = connection, time.time()
@@ -90,6 +91,6 @@ class Session(ABC):
     def fingerprint(self, relation: Relation, rows: str, parameters: Parameters, stamp: str | None) -> Fingerprint:
         """Of `rows`, which is what follows FROM. `stamp` is a column that every write sets."""
 
-    def overrides_any(self, functions: Sequence[str]) -> bool:
-        """Whether the database has a function of its own under one of these built-in names."""
-        return False
+    @abstractmethod
+    def has_own_code_for(self, words: frozenset[str]) -> bool:
+        """Whether a query of these words may call the user's code, which could read anything."""

@@ -41,7 +41,7 @@ class _Use:
 
 
 def slices_of(session: Session, statement: Statement, parameters: Parameters, depth: int = 0) -> list[Slice]:
-    if depth > _DEEPEST_VIEW or not statement.reads_only_tables or session.overrides_any(sorted(statement.calls)):
+    if depth > _DEEPEST_VIEW or not statement.reads_only_tables or session.has_own_code_for(statement.words):
         raise Opaque
     slices: list[Slice] = []
     for use in _uses(statement):
@@ -128,6 +128,7 @@ def _narrowed(relation: Relation, use: _Use, statement: Statement, parameters: P
     given: Any = parameters
     values = {each.at: given[each.name] for each in statement.placeholders} if is_plain else {}
     types = {name.lower(): type_ for name, type_ in relation.columns.items()}
+    known = relation.columns if statement.dialect == "postgres" else types
 
     def value_of(node: exp.Expr) -> object:
         if isinstance(node, exp.Cast) and node.to.is_type("date", "timestamp") and statement.dialect == "postgres":
@@ -140,8 +141,7 @@ def _narrowed(relation: Relation, use: _Use, statement: Statement, parameters: P
     texts, names, boxes = [], [], []
     for condition, span, columns in use.conditions:
         is_its_own = all(
-            name in relation.columns and (table == use.alias or (not table and use.owns_bare_columns))
-            for table, name in columns
+            name in known and (table == use.alias or (not table and use.owns_bare_columns)) for table, name in columns
         )
         if is_its_own and (is_plain or not statement.names_in(span)):
             texts.append(f"({statement.text[span.start : span.end]}\n)")
@@ -151,4 +151,4 @@ def _narrowed(relation: Relation, use: _Use, statement: Statement, parameters: P
     if statement.dialect == "postgres" and parameters and not names:
         rows = rows.replace("%%", "%")  # with no parameters, the driver leaves the text alone
     own = {name: given[name] for name in names} if by_name else [given[name] for name in names]
-    return Slice(relation, rows, own, tuple(box for box in boxes if box))  # type: ignore[arg-type]
+    return Slice(relation, rows, own, tuple(filter(None, boxes)))  # type: ignore[arg-type]

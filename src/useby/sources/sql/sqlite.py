@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 from useby.sources.errors import Refused
@@ -19,6 +20,7 @@ _VIEW = re.compile(r"""CREATE VIEW\s+(\w+|"\w+")\s*(\([\w\s,"]*\)\s*)?AS\b""", r
 
 class SQLiteSession(Session):
     dialect: Dialect = "sqlite"
+    timer = staticmethod(time.thread_time)  # the work is done in this thread, and a busy machine does not skew it
 
     def _cursor(self) -> Any:
         cursor = self.connection.cursor()
@@ -49,8 +51,8 @@ class SQLiteSession(Session):
         if seconds is None or not hasattr(self.connection, "set_progress_handler"):
             yield
             return
-        end = time.perf_counter() + seconds
-        self.connection.set_progress_handler(lambda: time.perf_counter() > end, 10_000)
+        end = self.timer() + seconds
+        self.connection.set_progress_handler(lambda: self.timer() > end, 10_000)
         try:
             yield
         finally:
@@ -70,7 +72,7 @@ class SQLiteSession(Session):
             if not parts or parts[0][0] not in ("table", "view"):
                 continue
             kind, sql = parts[0]
-            reference, words = f"{quoted(each)}.{quoted(name)}", sql.upper().split()
+            reference, words = f"{quoted(each)}.{quoted(name)}", re.findall(r"\w+", sql.upper())
             if kind == "view":  # the names in another file's view mean that file's tables
                 is_plain = each == "main" and not self.rows("SELECT 1 FROM temp.sqlite_master LIMIT 1")
                 query = _VIEW.match(sql)
@@ -78,25 +80,36 @@ class SQLiteSession(Session):
             if words[1] == "VIRTUAL":
                 return None
             listed = self.rows("SELECT name, type FROM pragma_table_xinfo(?, ?)", [name, each])
-            columns = {column.lower(): type_.lower() for column, type_ in listed}
-            has_rowid = "WITHOUT" not in sql.upper() and "_rowid_" not in columns
+            columns = {column: type_.lower() for column, type_ in listed}
+            has_rowid = ("WITHOUT", "ROWID") not in pairwise(words) and "_rowid_" not in map(str.lower, columns)
             return Relation(name.lower(), reference, columns, repr(parts), has_rowid=has_rowid)
         return None
 
     def has(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pragma_table_xinfo(?)", [name]))
 
+    def has_own_code_for(self, words: frozenset[str]) -> bool:
+        own = self.rows("SELECT lower(name) FROM pragma_function_list WHERE NOT builtin")
+        return any(name in words for (name,) in own)
+
     def fingerprint(self, relation: Relation, rows: str, parameters: Parameters, stamp: str | None) -> Fingerprint:
         hasher = hashlib.sha256()
+        # In double quotes, a name that is no column would be a string.
+        names = {name.lower(): "`" + name.replace("`", "``") + "`" for name in relation.columns}
+        # The plus sign keeps the connection's converters away.
+        whole = ", ".join(["_rowid_"] * relation.has_rowid + [f"+{each}" for each in names.values()])
         if stamp is not None and relation.has_rowid:
-            column = quoted(stamp.lower())
+            column = names[stamp.lower()]
             # As text, a float keeps only 15 digits, and a NULL is left out.
             exact = f"CASE WHEN typeof({column}) IN ('text', 'integer') THEN {column} ELSE quote({column}) END"
-            [(ids, stamps)] = self.rows(f"SELECT group_concat(_rowid_), group_concat({exact}) FROM {rows}", parameters)
-            hasher.update(f"{ids}|{stamps}".encode())
+            sql = f"SELECT group_concat(_rowid_), group_concat({exact}), max(_rowid_) FROM {rows}"
+            [(ids, stamps, last)] = self.rows(sql, parameters)
+            # SQLite gives the id of a deleted last row to the next one, which may well have the same stamp.
+            last_row = self.rows(f"SELECT {whole} FROM {relation.reference} WHERE _rowid_ = ?", [last])
+            hasher.update(f"{ids}|{stamps}|{last_row}".encode())
             stamps = f"{stamps},"
             return Fingerprint(hasher.hexdigest(), not any(now in stamps for now in self._spellings_of_now()))
-        for batch in self._batches(f"SELECT {'_rowid_, ' * relation.has_rowid}* FROM {rows}", parameters):
+        for batch in self._batches(f"SELECT {whole} FROM {rows}", parameters):
             hasher.update(repr(batch).encode())
         return Fingerprint(hasher.hexdigest())
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokenizer_core import Token
 
 from useby.sources.errors import Refused
 
@@ -33,11 +33,22 @@ _DESCRIBES = re.compile(
     r"\s*(explain\s+(?!.*\bpragma\b)|show\s|pragma\s+(\w+\.)?(table_(x?info|list)|index_(x?info|list)|foreign_key_list)\b)",
     re.IGNORECASE | re.DOTALL,
 )
-_MOMENT = re.compile(r"\s*(now|today|tomorrow|yesterday|subsec(ond)?)\b[\s\d:.]*", re.IGNORECASE)
+_MOMENT = re.compile(
+    r"[\s\d:.]*+([ap]m\s+)?(now|today|tomorrow|yesterday|subsec(ond)?)\b[\s\d:.+-]*+([ap]m|utc|z|allballs)?\s*",
+    re.IGNORECASE,
+)
+_ALWAYS_UNREPEATABLE = re.compile(r"current_(date|time(stamp)?|user|role|schema|catalog)|localtime(stamp)?|tablesample")
 _UNREPEATABLE = re.compile(
     r"now|random\w*|\w*uuid\w*|current_\w+|localtime(stamp)?|(clock|statement|transaction)_timestamp|timeofday"
     r"|tablesample|(session|system)_user|user"
 )
+# PostgreSQL runs these in a read-only transaction, and a rollback does not undo them all.
+_ACTS = re.compile(
+    r"dblink_exec|set_config|lo_(creat|create|export|from_bytea|import|put|truncate(64)?|unlink)|lowrite"
+    r"|pg_((try_)?advisory_\w+|(cancel|terminate)_backend|(copy|create|drop)_\w+|file_(write|rename|unlink)|notify"
+    r"|logical_(emit_message|slot_get_\w+)|promote|reload_conf|replication_slot_advance|stat_\w*reset\w*|switch_wal)"
+)
+_EXPLAINED = re.compile(r"explain\s*(\([\w\s,']*\)|(analy[sz]e\s+)?(verbose\s)?)", re.IGNORECASE)
 _CLAUSE_ENDS = frozenset(
     {"group", "having", "window", "order", "limit", "offset", "fetch", "for", "union", "intersect", "except", ";"}
 )
@@ -75,8 +86,8 @@ class Span:
 class Statement:
     """Conditions are cut from the text, never written back from the tree, which could change their meaning."""
 
-    def __init__(self, text: str, dialect: Dialect, has_parameters: bool) -> None:
-        self.text, self.dialect = text, dialect
+    def __init__(self, text: str, dialect: Dialect, has_parameters: bool, *, is_explained: bool = False) -> None:
+        self.text, self.dialect, self._is_explained = text, dialect, is_explained
         self.placeholders: list[Placeholder] = []
         # Each placeholder becomes a number of the same width, so that positions hold for both texts.
         is_bare = dialect == "postgres" and not has_parameters
@@ -105,6 +116,8 @@ class Statement:
             raise Refused("The SQL is empty.")
         if any(word == ";" and following != ";" for word, following in pairwise(words)):
             raise Refused("Send one statement at a time.")
+        if self.dialect == "postgres":
+            self._refuse_side_effects()
         if _DESCRIBES.match(self._plain, self._tokens[0].start):
             return None
         if words[0] not in _QUERIES:
@@ -119,22 +132,48 @@ class Statement:
             raise Refused("This tool only reads, and the statement writes or locks rows.")
         return tree if isinstance(tree, exp.Query | exp.Values) else None
 
+    def _refuse_side_effects(self) -> None:
+        words = self._words
+        for word, following in pairwise(words):
+            if following == "(" and _ACTS.fullmatch(name := word.strip('"')):
+                raise Refused(f"This tool only reads, so it does not call {name}().")
+        if words[0] == "explain":  # which may run what it explains
+            found = _EXPLAINED.match(self._plain, self._tokens[0].start)
+            if found is None or self._is_explained:
+                raise Refused("EXPLAIN must be followed by one query.")
+            Statement(self._plain[found.end() :], self.dialect, False, is_explained=True)
+
     @cached_property
     def can_repeat(self) -> bool:
         """False if it asks for the time or for chance."""
         words = [*self._words, "", "", ""]
         for index, token in enumerate(self._tokens):
             word, is_call = words[index], words[index + 1] == "("
-            if token.token_type is TokenType.STRING and _MOMENT.fullmatch(token.text):
+            # SQLite reads a name in double quotes as a string, if no column has it.
+            is_quoted = token.token_type.name.endswith("STRING") or (self.dialect == "sqlite" and word[:1] == '"')
+            if is_quoted and _MOMENT.fullmatch(token.text):
                 return False
-            if _UNREPEATABLE.fullmatch(word) and (is_call or word.startswith(("current_", "localtime", "tablesample"))):
+            if (_UNREPEATABLE if is_call else _ALWAYS_UNREPEATABLE).fullmatch(word):
                 return False
             # Given no moment, SQLite's date functions take the present one.
             if is_call and word in ("date", "time", "datetime", "julianday", "unixepoch") and words[index + 2] == ")":
                 return False
-            if is_call and word == "strftime" and words[index + 3] == ")":
+            if is_call and word == "strftime" and not self._has_second_argument(index + 1):
                 return False
         return self.tree is not None
+
+    def _has_second_argument(self, opening: int) -> bool:
+        depth = 0
+        for word in map(self._words.__getitem__, range(opening, len(self._words))):
+            depth += (word == "(") - (word == ")")
+            if depth == 0 or (depth == 1 and word == ","):
+                break
+        return depth == 1
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Its keywords, operators and names, in lower case."""
+        return frozenset(token.text.lower() for token in self._tokens)
 
     @cached_property
     def calls(self) -> frozenset[str]:
@@ -152,7 +191,9 @@ class Statement:
         if self.tree is None or not self.can_repeat or not self.calls <= _PURE:
             return False
         unseen = any(node.args.get("field") for node in self.tree.find_all(exp.In))  # SQLite's `x IN table`
-        return not unseen and not {"table", "regexp", "match", "user", "session_user"} & set(self._words)
+        # The parser drops or rewrites the arguments of some functions.
+        unseen |= self._words.count("select") > len(list(self.tree.find_all(exp.Select)))
+        return not unseen and not {"table", "regexp", "match", "user", "session_user", "xmax"} & set(self._words)
 
     def span_of(self, condition: exp.Expr) -> Span | None:
         """Where one of the conditions that a WHERE clause joins with AND is written."""
