@@ -164,6 +164,34 @@ def test_a_pattern_picks_files_at_any_depth(cache, root):
     assert version() != first
 
 
+@pytest.mark.parametrize("pattern", ["**/*.txt", "./*.txt", "o*.txt", "oslo.txt", "**/oslo.txt", "**"])
+def test_a_pattern_picks_all_that_a_glob_would(cache, root, pattern):
+    version = corpus_version(cache, root, pattern=pattern)
+    seen = {version()}
+    for path in (root / "oslo.txt", root / "sub/oslo.txt"):
+        path.parent.mkdir(exist_ok=True), path.write_text("closed")
+        seen.add(version())
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize("pattern", ["*.{md,txt}", ["*.md"], "/docs/*.md", ""])
+def test_a_pattern_that_would_pick_nothing_is_refused(cache, root, pattern):
+    with pytest.raises(useby.ContractError, match="one glob"):
+        corpus_version(cache, root, pattern=pattern)
+
+
+async def test_hashes_may_come_from_an_async_function(cache):
+    async def indexed():
+        return hashes
+
+    hashes, version = {"a": "1"}, async_corpus_version(cache, indexed)
+    assert await version() == corpus_version(cache, {"a": "1"})()
+    hashes = {"a": "2"}
+    assert await version() == corpus_version(cache, {"a": "2"})()
+    with pytest.raises(useby.ContractError, match="async_corpus_version"):
+        corpus_version(cache, indexed)
+
+
 def test_only_changed_files_are_read_even_by_a_new_cache(shared_url, root, opened):
     with useby.Cache(shared_url) as cache:
         first = corpus_version(cache, root)()

@@ -1,7 +1,8 @@
 """A real-time tool that gives the version of a whole collection, from the content of its documents."""
 
+import inspect
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from useby.cache import Cache
@@ -12,7 +13,7 @@ from useby.sources.files.folder import Folder
 from useby.sources.tools import AsyncTool, Tool, make_tool
 
 Hashes = Mapping[Any, object] | Iterable[object]
-Documents = str | os.PathLike[str] | Hashes | Callable[[], Hashes]
+Documents = str | os.PathLike[str] | Hashes | Callable[[], Hashes | Awaitable[Hashes]]
 
 
 def corpus_version(
@@ -51,6 +52,17 @@ def _versioner(cache: Cache, documents: Documents, name: str | None, pattern: st
             "The documents are a folder, a collection of hashes or a function that returns one, "
             f"not a {type(documents).__name__}."
         )
+    elif inspect.iscoroutinefunction(documents):
+        if not is_async:
+            raise ContractError("The function that gives the hashes is async, so use async_corpus_version.")
+
+        async def awaited() -> str:
+            """The version of the documents."""
+            cite(name or "corpus")
+            return _version_of(await documents())
+
+        versions = None if name is None else {"corpus": name}
+        return make_tool(cache, awaited, name or "corpus_version", volatility="real-time", versions=versions)
     else:
         versions = None if name is None else {"corpus": name}
 
@@ -64,7 +76,9 @@ def _versioner(cache: Cache, documents: Documents, name: str | None, pattern: st
     )
 
 
-def _version_of(hashes: Hashes) -> str:
+def _version_of(hashes: object) -> str:
+    if not isinstance(hashes, Iterable):
+        raise ContractError(f"A corpus's hashes are a collection, or one string, not a {type(hashes).__name__}.")
     if isinstance(hashes, str | bytes):  # the ingestion's own hash of everything
         hashes = [hashes]
     try:

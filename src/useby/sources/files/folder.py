@@ -19,6 +19,7 @@ from zlib import crc32
 
 from useby.core.codec import canonical, digest
 from useby.core.engine import Engine
+from useby.core.errors import ContractError
 from useby.core.scope import NO_TENANT
 from useby.core.units import DAY
 from useby.sources.tools import read_note, write_note
@@ -38,7 +39,7 @@ Files = dict[bytes, bytes]  # by path within the folder
 class Folder:
     def __init__(self, root: str, pattern: str | None) -> None:
         self.root, self.uri = root, Path(root).as_uri()
-        self._matches = None if pattern is None else re.compile(os.fsencode(fnmatch.translate(pattern)), re.I).match
+        self._matches = None if pattern is None else _matcher(pattern)
         self._note = digest(canonical([platform.node(), root, pattern]))
         # Replaced whole, so that threads need no lock.
         self._known: Files | None = None  # each file's status, followed by its hash
@@ -102,6 +103,15 @@ class Folder:
                 shard[path] = known[path]
         for number, shard in shards.items():
             write_note(engine, _SPACE, f"{self._note}:{number}", shard or None, _KEPT_SECONDS)
+
+
+def _matcher(pattern: str) -> Callable[[bytes], object]:
+    """It picks at least what `glob` and `rglob` would: a file that is left out could change unseen."""
+    if not isinstance(pattern, str) or not pattern or pattern.startswith("/") or re.search(r"\{.*,.*\}", pattern):
+        raise ContractError(f'pattern is one glob within the folder, without braces, such as "*.md", not {pattern!r}.')
+    anywhere = re.sub(r"\*\*/?", "*", pattern.removeprefix("./"))
+    prefix = "" if anywhere.startswith("*") else "(?s:.*/)?"
+    return re.compile(os.fsencode(prefix + fnmatch.translate(anywhere)), re.IGNORECASE).match
 
 
 def _hash(read: Callable[[int], bytes]) -> bytes:
