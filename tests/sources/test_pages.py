@@ -51,6 +51,12 @@ def test_last_modified_is_used_unless_it_is_the_second_of_sending(read, site, cl
     assert site.statuses() == [200, 200, 200, 304]
 
 
+def test_last_modified_is_used_when_the_site_sends_no_date(read, site, clock):
+    url = site.article("/a", "one", etag=False, Last_Modified=MONDAY, Date="")
+    read(url), clock.advance("2h"), read(url)
+    assert site.statuses() == [200, 304]
+
+
 def test_an_answer_survives_adverts_and_timestamps_but_not_new_text(summarise, site, clock):
     sources = []
     for number, price in enumerate([3, 3, 4]):
@@ -168,6 +174,7 @@ def test_size_redirects_and_kind_are_bounded(cache, site):
     for url, cause in [
         (site.put("/big", "x" * 1001), "larger than the limit of 1,000 bytes"),
         (site.put("/packed", gzip.compress(b"x" * 100_000), Content_Encoding="gzip"), "larger than the limit"),
+        (site.put("/brotli", b"\x0b\x01", Content_Encoding="br"), "compressed as br"),
         (site.put("/loop", status=302, Location="/loop"), "more than 10 times"),
         (site.put("/pdf", "%PDF", Content_Type="application/pdf"), "application/pdf"),
     ]:

@@ -1,6 +1,7 @@
 """One conditional GET, within limits of size, time and redirects. It sends no cookies or credentials."""
 
 import ssl
+import time
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -23,6 +24,7 @@ _HEADERS = [
     (b"Accept", b"text/html, application/xhtml+xml, text/*;q=0.9, application/json;q=0.9, */*;q=0.1"),
     (b"Accept-Encoding", b"gzip"),
 ]
+_UNASKED_ENCODINGS = ("br", "zstd", "compress", "x-compress", "x-gzip")  # may be passed on undecoded
 _FAILURES = (OSError, httpcore2.NetworkError, httpcore2.ProtocolError, httpx2.DecodingError)
 
 
@@ -92,8 +94,9 @@ class Downloader:
             )
 
     def _body(self, response: httpx2.Response, url: httpx2.URL) -> bytes:
-        if len(response.headers.get_list("content-encoding", split_commas=True)) > 1:
-            raise Refused(f"{url} is compressed more than once.")
+        encoding = response.headers.get("content-encoding", "").lower()
+        if "," in encoding or encoding in _UNASKED_ENCODINGS:
+            raise Refused(f"{url} is compressed as {encoding[:80]}, which was not asked for.")
         body = bytearray()
         for chunk in response.iter_bytes():  # decompressed, a little at a time
             body += chunk
@@ -121,7 +124,7 @@ def _conditions(headers: httpx2.Headers) -> list[tuple[bytes, bytes]]:
         return [(b"If-None-Match", etag)]
     # A page that changed in the second of its sending can change again under the same date.
     modified, sent = _moment(headers.get("last-modified")), _moment(headers.get("date"))
-    if modified is not None and sent is not None and sent - modified > 1:
+    if modified is not None and (sent or time.time()) - modified > 1:
         return [(b"If-Modified-Since", raw[b"last-modified"])]
     return []
 
