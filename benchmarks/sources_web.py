@@ -154,7 +154,7 @@ def one_ttl(seconds, _):
 POLICIES = {
     "Ladder": ladder,
     "Ladder, min_confidence=0.9 (no risk)": partial(ladder, min_confidence=0.9),
-    "Ladder, urls_confidence=0.98": partial(ladder, urls_confidence=0.98),
+    "Ladder, urls_confidence=0.8 (no risk)": partial(ladder, urls_confidence=0.8),
     "FreshCache's class rule": partial(by_lifetimes, lifetimes_of=class_rule),
     "TTL of an hour": partial(by_lifetimes, lifetimes_of=partial(one_ttl, HOUR)),
     "TTL of a day": partial(by_lifetimes, lifetimes_of=partial(one_ttl, DAY)),

@@ -1,9 +1,14 @@
 import asyncio
+import json
+import random
 from dataclasses import dataclass
 
 import pytest
+from typer.testing import CliRunner
 
 import useby
+from useby.cli import app
+from useby.core.units import DAY, HOUR, iso
 from useby.sources.web import async_web_ladder, ladder_stats, web_ladder
 
 QUESTION = "What is the latest release of Kettle?"  # medium: pages start at a half-life of 20 h, lists of 5.3 d
@@ -113,6 +118,51 @@ def test_each_page_earns_its_own_pace(ask, agent, site, clock):
     assert late.count(304) <= 10
 
 
+def test_a_trained_refiner_sets_the_pace_of_checks(shared_url, agent, site, clock, monkeypatch, tmp_path):
+    """The page changes only between nine and three, which no half-life can express."""
+
+    def waits():
+        """The minutes from one check to the next, at night and in the morning."""
+        found = []
+        for hour in (1, 10):
+            clock.now = (clock() // DAY + 1) * DAY + hour * HOUR
+            site.article("/a", f"Kettle {clock()}")
+            with cache.scope(freshness="strict"):
+                ask(QUESTION)
+            began, _ = clock(), agent.work()
+            while 304 not in agent.work() and clock() < began + DAY:
+                clock.advance("10m"), ask(QUESTION)
+            found.append((clock() - began) / 60)
+        return found
+
+    chance, start = random.Random(0), clock() // DAY * DAY - 60 * DAY
+    moments = [start + day * DAY + chance.uniform(9, 15) * HOUR for day in range(60) for _ in range(12)]
+    rows = [{"key": n % 4, "observed_at": iso(at), "content_hash": str(at)} for n, at in enumerate(moments)]
+    (history := tmp_path / "history.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    monkeypatch.setenv("USEBY_URL", shared_url)
+    agent.urls.pop()
+    with useby.Cache(clock=clock) as cache:
+        ask = web_ladder(cache, agent.search, agent.answer, **TERMS)
+        night, morning = waits()
+        assert night < 2 * morning
+        trained = CliRunner().invoke(app, ["train", str(history), "--function", "ask_web_page_medium", "--json"])
+        assert json.loads(trained.stdout)["functions"]["ask_web_page_medium"]["is_used"]
+        night, morning = waits()
+        assert night > 3 * morning
+
+
+@pytest.mark.parametrize(("options", "is_held"), [({}, True), ({"urls_confidence": 0.8}, False)])
+def test_news_at_new_urls_is_found_after_a_quiet_spell(cache, agent, site, clock, options, is_held):
+    ask, question = web_ladder(cache, agent.search, agent.answer, **TERMS | options), "What is the score right now?"
+    stale = 0
+    for minute in range(0, 600, 5):
+        news = f"Score {max(minute - 270, 0) // 60}"
+        agent.urls = [site.article(f"/{news[-1]}", news)]
+        stale += ask(question) != news
+        clock.advance("5m")
+    assert (stale <= 6) == is_held, stale
+
+
 def test_questions_share_pages_and_start_from_their_class(ask, agent, clock):
     questions = ["Who invented the kettle?", "Why do kettles sing?", "What is the price of a kettle right now?"]
     assert [ask(each) and agent.work() for each in questions] == [
@@ -121,7 +171,7 @@ def test_questions_share_pages_and_start_from_their_class(ask, agent, clock):
         ["search", "model", 304, 304],
     ]
     clock.advance("20s")
-    assert [ask(each) and agent.work() for each in questions] == [[], [], [304, 304]]
+    assert [ask(each) and agent.work() for each in questions] == [[], [], ["search", 304, 304]]
 
 
 def test_an_answer_about_today_ends_though_its_pages_do_not_change(ask, agent, clock):

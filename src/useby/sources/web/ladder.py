@@ -33,7 +33,7 @@ Search = Callable[[str], Any]
 Answer = Callable[[str, list[Page]], Any]
 Classify = Callable[[str], str]
 
-_ANSWER_CONFIDENCE, _ANSWER_RISK = 0.90, 0.02
+_ANSWER_CONFIDENCE, _URLS_CONFIDENCE, _RISK = 0.90, 0.80, 0.02
 _MOST_PAGES = 100
 _EVERY_TIER = ("owner", "shared")
 _OF_THE_QUESTION = (*_EVERY_TIER, "question", "fold_case", "versions")
@@ -69,7 +69,7 @@ def _ladder(
     /,
     *,
     name: str = "ask_web",
-    urls_confidence: float = 0.80,
+    urls_confidence: float | None = None,
     page_confidence: float = 0.65,
     max_pages: int = 5,
     classify: Classify = volatility.classify,
@@ -94,7 +94,7 @@ def _ladder(
         return make_tool(cache, page_body(pages, kind), f"{name}_page_{kind}", **terms | only(*_EVERY_TIER))
 
     def urls_tool(kind: QuestionClass) -> Any:
-        terms = {"volatility": "static", "min_confidence": urls_confidence, "compare": sorted}
+        terms = {"volatility": "static", "compare": sorted, **_list_budgets(kind, urls_confidence)}
         steps = search_body(invoke, search, kind, max_pages)
         return define(cache.tool, steps, f"{name}_urls_{kind}", **terms | only(*_OF_THE_QUESTION, *_MATCHING))
 
@@ -124,8 +124,18 @@ def _with_budgets(options: dict[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {"min_confidence": _ANSWER_CONFIDENCE}
     if lifetime and not options.keys() & {"min_confidence", "risk"}:
         # Without a ttl, a risk would stretch the answer's life to the top of its class's range.
-        defaults |= {"risk": _ANSWER_RISK} | ({} if "window" in options else {"ttl": lifetime})
+        defaults |= {"risk": _RISK} | ({} if "window" in options else {"ttl": lifetime})
     return defaults | options
+
+
+def _list_budgets(kind: QuestionClass, floor: float | None) -> dict[str, Any]:
+    """News appears at new URLs, and in bursts.
+
+    Under a floor alone, one quiet night earns a list so long a life that no search is left to learn from.
+    """
+    if floor is None and kind in ("fast", "real-time"):
+        return {"min_confidence": _URLS_CONFIDENCE, "risk": _RISK, "ttl": CLASSES["static"].lifetime}
+    return {"min_confidence": _URLS_CONFIDENCE if floor is None else floor}
 
 
 def _ask_body(invoke: Invoke, cache: Cache, answer: Answer, lists: Tier, from_pages: Any, classify: Classify) -> Any:
