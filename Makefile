@@ -5,7 +5,7 @@ REQUIREMENTS := $(wildcard requirements/*.txt)
 # Without cached bytecode, every process that a test starts compiles its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint servers test test-fleet
+.PHONY: install demo lint servers test test-fleet test-oldest bench
 
 install: .venv/installed
 
@@ -42,3 +42,25 @@ test-fleet: install
 	TEST_REDIS=redis7 $(BIN)/pytest --quiet tests/fleet
 	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet
 	TEST_REDIS=valkey $(BIN)/pytest --quiet tests/fleet/failovers.py
+
+# Every test again, on the oldest release of each dependency that pyproject.toml allows.
+test-oldest: servers | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python $(addprefix --requirement ,$(REQUIREMENTS))
+	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --upgrade --resolution lowest-direct \
+		--editable . --requirement pyproject.toml --all-extras
+	.venv-oldest/bin/python -m pytest --quiet --numprocesses 2
+
+# The peers get an environment of their own. LiteLLM asks for an older tokenizers, which its cache does not use.
+# ContextPilot's dependencies would bring an inference stack.
+PEERS := $(filter-out %/context.txt,$(wildcard benchmarks/requirements/*.txt))
+.venv-bench/installed: pyproject.toml $(REQUIREMENTS) $(PEERS) | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-bench
+	$(BIN)/uv pip install --quiet --python .venv-bench/bin/python --editable . \
+		$(addprefix --requirement ,$(PEERS) $(REQUIREMENTS)) --override requirements/semantic.txt
+	$(BIN)/uv pip install --quiet --python .venv-bench/bin/python --no-deps --requirement benchmarks/requirements/context.txt
+	touch $@
+
+# DATA=FOLDER adds the benchmarks on public data. ONLY="core fleet" picks some.
+bench: .venv-bench/installed servers
+	.venv-bench/bin/python benchmarks/run.py $(if $(DATA),--data $(DATA)) $(ONLY)

@@ -1,0 +1,51 @@
+"""Runs the benchmarks one after another, each in a process of its own. It takes about half an hour.
+
+python benchmarks/run.py [--data FOLDER] [NAME ...]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+WITHOUT_DATA = (
+    "core features scale ledger ledger_kills fleet fleet_faults adapters semantic_lookup sources_sql sources_files "
+    "server reference"
+).split()
+ON_DATA = (
+    "tau ledger_tau plan risk risk_answers risk_refiner semantic_pairs semantic_stream sources_web context blocks"
+).split()
+# Peers and frameworks must stay off the network.
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_TELEMETRY_MODE": "off",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", help="the folder of public data that docs/performance.md describes")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(WITHOUT_DATA + ON_DATA))
+    options = parser.parse_args()
+    known = WITHOUT_DATA + (ON_DATA if options.data else [])
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"{unknown[0]} needs --data." if unknown[0] in ON_DATA else f"There is no benchmark {unknown[0]}.")
+    failed = []
+    for name in options.names or known:
+        print(f"\n## {name}\n", flush=True)
+        data = ["--data", options.data] if name in ON_DATA else []
+        command = [sys.executable, Path(__file__).with_name(f"{name}.py"), *data]
+        if subprocess.run(command, env=os.environ | QUIET).returncode:
+            failed.append(name)
+    sys.exit(f"These failed: {', '.join(failed)}." if failed else None)
+
+
+if __name__ == "__main__":
+    main()
