@@ -114,6 +114,8 @@ async def test_waiters_do_not_queue_one_by_one_for_a_value_that_is_never_kept(sh
         return 5
 
     jobs = [way.spawn(stock()) for _ in range(4)]
-    await until(lambda: len(waiters) == 3)
+    for _ in range(3):  # a waiter's first look may come before the leader has made itself known
+        waiters.clear()
+        await until(lambda: inside and len(waiters) == 3)
     everyone.open()
     assert [await job for job in jobs] == [5] * 4

@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 
 import pydantic
 import pytest
-from ways import both
+from ways import both, until
 
 import useby
 
@@ -326,3 +326,25 @@ async def test_a_stream_is_judged_by_what_it_gave_and_not_by_what_its_reader_mad
     async for item in feed():
         del item["error"]
     assert not feed.explain().hit
+
+
+async def test_a_value_is_not_kept_for_arguments_that_changed_while_its_call_waited(cache, waiters):
+    may_fail, calls = asyncio.Event(), []
+
+    @cache.tool(volatility="static")
+    async def total(prices):
+        calls.append(1)
+        if len(calls) == 1:
+            await may_fail.wait()
+            raise LookupError
+        return sum(prices)
+
+    basket = [1]
+    leader = asyncio.create_task(total([1]))
+    await until(lambda: calls)
+    waiter = asyncio.create_task(total(basket))
+    await until(lambda: waiters)
+    basket.append(2)
+    may_fail.set()
+    assert (await asyncio.gather(leader, waiter, return_exceptions=True))[1] == 3
+    assert await total([1]) == 1

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from useby.core.act import begin_action
 from useby.core.call import Call, Work
 from useby.core.entry import Entry
+from useby.core.fetch import Fetch
 from useby.core.io import IO
 from useby.core.read import BodyNeeded, read
 from useby.core.result import Result
@@ -55,7 +56,10 @@ async def begin(io: IO, call: Call, depth: int = 0) -> Result[Any] | Work:
         if (witness := call.engine.witness).is_behind:
             await io.block(witness.catch_up)
         if call.function.kind != "action":
-            return await read(io, call)
+            work = await read(io, call)
+            if io.is_async and type(work) is Fetch and work.lease is not None and call.has_other_arguments_now():
+                work.spoil("another task changed its arguments while it waited for the store")
+            return work
         return await (begin_action(io, call) if call.function.idempotency_key is None else witness.act_once(io, call))
     except BodyNeeded:
         if call.parent is not None:

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from useby.core.codec import canonical, digest
+from useby.core.copier import ATOMS
 from useby.core.entry import Entry
 from useby.core.finder import Search
 from useby.core.io import IO, is_on_loop
@@ -130,6 +131,15 @@ class Call:
         self.version, self.place, self.slot, self._call_hash = version, None, None, None
         self.arguments = function.arguments.encode(self.bound, function.admit)
         self.key = self.key_under(self.engine.salt)
+
+    def has_other_arguments_now(self) -> bool:
+        """Whether they have changed since the key was made. An adapter's are its own."""
+        if self.alias is not None or ATOMS.issuperset(map(type, self.bound.values())):
+            return False
+        try:
+            return self.function.arguments.encode(self.bound, self.function.admit) != self.arguments
+        except Exception:
+            return True
 
     def key_under(self, salt: bytes) -> str:
         # A miss needs the call's hash as well, and long arguments are slow to hash twice.
