@@ -48,8 +48,8 @@ test-oldest: servers | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python $(addprefix --requirement ,$(REQUIREMENTS))
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --upgrade --resolution lowest-direct \
-		--editable . --requirement pyproject.toml --all-extras
-	.venv-oldest/bin/python -m pytest --quiet --numprocesses 2
+		--editable . --requirement pyproject.toml --all-extras 'opentelemetry-sdk>=1.30'
+	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv-oldest/bin/python -m pytest --quiet --numprocesses 2
 
 # The peers get an environment of their own. LiteLLM asks for an older tokenizers, which its cache does not use.
 # ContextPilot's dependencies would bring an inference stack.
