@@ -5,9 +5,14 @@ import re
 import subprocess
 import sys
 import textwrap
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
+
+import useby
+from useby.core.contract import OPTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -77,3 +82,34 @@ def test_a_wrong_example_fails_at_its_line(tmp_path):
     assert done.returncode == 1
     assert 'page.py", line 9' in done.stderr
     assert "AssertionError" in done.stderr
+
+
+def test_the_reference_names_the_whole_api():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    methods = [name for name, value in vars(useby.Cache).items() if callable(value) and name[0] != "_"]
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    names = {*useby.__all__, *methods, *chain(*OPTIONS.values()), *re.findall(r"USEBY_[A-Z_]+", source), *extras}
+    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", page)] == []
+
+
+def test_the_command_line_page_names_every_command():
+    page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    commands = [path.stem.rstrip("_") for path in (ROOT / "src/useby/cli/commands").glob("[a-z]*.py")]
+    assert [name for name in commands if not re.search(rf"`{name}[` ]", page)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [name_of(page) for page in PAGES[1:] if f"({name_of(page)})" not in readme] == []
+
+
+def test_each_link_to_a_heading_finds_it():
+    def headings(page):
+        titles = re.findall(r"^#+ (.+)", FENCE.sub("", page.read_text(encoding="utf-8")), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    links = [
+        (page, *link) for page in PAGES for link in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", page.read_text("utf-8"))
+    ]
+    assert [link for link in links if link[2] not in headings(link[0].parent / (link[1] or link[0].name))] == []
