@@ -9,13 +9,34 @@ import subprocess
 import sys
 from pathlib import Path
 
-WITHOUT_DATA = (
-    "core features scale ledger ledger_kills fleet fleet_faults adapters semantic_lookup sources_sql sources_files "
-    "server reference"
-).split()
-ON_DATA = (
-    "tau ledger_tau plan risk risk_answers risk_refiner semantic_pairs semantic_stream sources_web context blocks"
-).split()
+WITHOUT_DATA = [
+    "core",
+    "features",
+    "scale",
+    "ledger",
+    "ledger_kills",
+    "fleet",
+    "fleet_faults",
+    "adapters",
+    "semantic_lookup",
+    "sources_sql",
+    "sources_files",
+    "server",
+    "reference",
+]
+ON_DATA = [
+    "tau",
+    "ledger_tau",
+    "plan",
+    "risk",
+    "risk_answers",
+    "risk_refiner",
+    "semantic_pairs",
+    "semantic_stream",
+    "sources_web",
+    "context",
+    "blocks",
+]
 # Peers and frameworks must stay off the network.
 QUIET = {
     "DO_NOT_TRACK": "1",
