@@ -94,7 +94,6 @@ def test_a_host_whose_clock_is_ahead_gives_others_no_longer_a_lifetime(redis_url
 
 @pytest.mark.parametrize("is_async", [False, True])
 async def test_a_plain_call_asks_once_whatever_it_finds(redis_url, monkeypatch, is_async):
-    """With no value in the process, it takes the shortcut's way."""
     stock, asked, get = {"A": 1, "B": 1}, [], RedisStore._get
     monkeypatch.setattr(RedisStore, "_get", lambda *args: asked.append(args) or get(*args))
 
@@ -113,6 +112,9 @@ async def test_a_plain_call_asks_once_whatever_it_finds(redis_url, monkeypatch, 
         cache.invalidate("B")
         assert (await read(), len(asked), cache.engine.slots.table) == ([1, 2], 4, {})
         assert cache.stats()["total"]["hits"] == 1
+        assert [await read() for _ in range(6)] == [[1, 2]] * 6
+        cache.invalidate("A")
+        assert (await read(), len(asked), cache.stats()["total"]["hits"]) == ([2, 2], 18, 14)
 
 
 def test_statistics_cover_the_fleet(redis_url, host):

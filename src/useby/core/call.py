@@ -94,7 +94,7 @@ class Call:
         self.is_recheck = False  # asked on an entry's behalf: an answer's body must not run for that
         self.leaves_snapshot = True  # False where its source forbids keeping the value
         self.lookup: Lookup | None = None  # what the shortcut has just found, and could not serve
-        self.mark: int | None = None  # set if `first_shared_hit` may serve it: the hash of its place
+        self.mark: int | None = None  # set if `shared_hit` may serve it: for a first hit, the hash of its place
         self.on_item: Callable[[Any], None] | None = None  # told of each item that a stream passes on
         self._call_hash: str | None = None
         self._bound: dict[str, Any] | None = None

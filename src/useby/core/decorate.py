@@ -14,7 +14,7 @@ from useby.core.explain import Explanation, explain
 from useby.core.function import Function
 from useby.core.io import AWAITING, BLOCKING, complete
 from useby.core.scope import current, with_freshness
-from useby.core.shortcut import first_shared_hit, make_shortcut
+from useby.core.shortcut import make_shortcut, shared_hit
 from useby.core.streams import Stream, stream_async, stream_sync
 from useby.core.tags import CALL
 from useby.core.writing import invalidate
@@ -56,14 +56,14 @@ def _caller(function: Function) -> Callable[..., Any]:
         if type(found := shortcut(args, kwargs)) is not Call:
             return found
         if found.mark is not None:
-            found = complete(first_shared_hit(BLOCKING, found))
+            found = complete(shared_hit(BLOCKING, found))
         return call_sync(found).data if type(found) is Call else found
 
     async def call_awaited(*args: Any, **kwargs: Any) -> Any:
         if type(found := shortcut(args, kwargs)) is not Call:
             return found
         if found.mark is not None:
-            found = await first_shared_hit(AWAITING, found)
+            found = await shared_hit(AWAITING, found)
         return (await call_async(found)).data if type(found) is Call else found
 
     def stream(*args: Any, **kwargs: Any) -> Any:

@@ -36,7 +36,8 @@ def make_shortcut(function: Function) -> Shortcut:
             alias = dumps((args, kwargs), ALIAS_FORMAT)
         except ValueError:
             return Call(function, context, args, kwargs)
-        slot = find(place := (get_version().local, context.lanes[sharing].whole, alias))
+        version = get_version()
+        slot = find(place := (version.local, context.lanes[sharing].whole, alias))
         if slot is None:
             call = Call(function, context, args, kwargs)
             if (mark := hash(place)) in hit_once or not _derive_key(call):
@@ -50,7 +51,12 @@ def make_shortcut(function: Function) -> Shortcut:
         # `serve` has judged the entry, and left the span of time for which its verdict holds.
         now = clock()
         if not (slot.until > now >= slot.since and link.is_up):
-            return Call(function, context, args, kwargs)
+            call = Call(function, context, args, kwargs)
+            # A shared store gives no signal, so every hit asks it.
+            if engine.store.signal is None and slot.copy and engine.keeper.is_running and not function.contract.audit:
+                call.version, call.place, call.slot, call.mark = version, place, slot, 0
+                call.key, call.arguments = slot.key, slot.arguments
+            return call
         if slot.signal[0] != slot.generation and not _is_still_stored(slot, engine.store):
             return Call(function, context, args, kwargs)
         if slot.callees and have_changed(slot.callees):
@@ -110,15 +116,18 @@ def _first_hit(call: Call) -> Any:
     return _serve_first(call, entry, now) if judge(entry, found.lapsed, False, now) is SERVE else call
 
 
-async def first_shared_hit(io: IO, call: Call) -> Any:
-    """`_first_hit` on a store that has to be waited for."""
+async def shared_hit(io: IO, call: Call) -> Any:
+    """A first or a repeated hit on a store that has to be waited for."""
     try:
         lookup = await look_up(io, call, call.key)
     except StoreUnavailable:
         return call
-    if lookup.verdict is SERVE and lookup.entry and call.mark is not None:
-        if (data := _serve_first(call, lookup.entry, lookup.now)) is not call:
-            call.engine.slots.note_hit(call.mark)
+    if lookup.verdict is SERVE and (entry := lookup.entry) is not None:
+        if (slot := call.slot) is not None:
+            if slot.stamp == lookup.stamp and slot.copy is not None:
+                return _counted(call, entry, lookup.now, slot.copy())
+        elif (data := _serve_first(call, entry, lookup.now)) is not call:
+            call.engine.slots.note_hit(call.mark or 0)
             return data
     call.lookup = lookup
     return call
@@ -131,6 +140,10 @@ def _serve_first(call: Call, entry: Entry, now: float) -> Any:
         data = call.function.values.decode(entry.value)
     except Undecodable:
         return call
+    return _counted(call, entry, now, data)
+
+
+def _counted(call: Call, entry: Entry, now: float, data: Any) -> Any:
     count_hit(call, entry, now)
     if (seen := call.context.seen) is not None and (reading := call.reading(entry)) is not None:
         seen.add(call.key, reading)
