@@ -16,7 +16,7 @@ from useby.semantic.english import lexicon
 from useby.semantic.reading import Role, read
 
 TARGETS = {10_000: 10, 100_000: 50}
-CALLS, ROUNDS = 20, 9
+CALLS, ROUNDS = 40, 5
 VECTORS = {}
 
 
@@ -56,14 +56,19 @@ def compare(count, folder):
         theirs.data_manager.import_data(part, part, [embed(each) for each in part], [None] * len(part))
     with useby.Cache(f"sqlite:///{folder}/useby", ledger=None) as cache:
         # Filled by the quickest way, with no lookups and no learning. What is timed has the default options.
-        fill, ask = make_ask(cache, max_error=0), make_ask(cache)
+        fill = make_ask(cache, max_error=0)
         with cache.scope(freshness="strict"):
             for question in stored:
                 fill(question)
-        started = time.perf_counter()
-        for _ in range(count // 10_000 + 1):
+        # The graph grows at lookups, of which real traffic would have had one for each entry.
+        for _ in range(count // 500 + 1):
+            fill.explain(pairs[0][1])
+    with useby.Cache(f"sqlite:///{folder}/useby", ledger=None) as cache:
+        ask, started = make_ask(cache), time.perf_counter()
+        is_found = ask(pairs[-1][1]) == pairs[-1][0]
+        first = f"{'hit' if is_found else 'missed'} in {duration(time.perf_counter() - started)}"
+        for _ in range(count // 2_500):  # what the saved graph lacked
             ask.explain(pairs[0][1])
-        built = time.perf_counter() - started
         # No rewording is asked twice, so nothing about it is remembered.
         asked = random.Random(1).sample(pairs, CALLS * (ROUNDS + 1))
         found = {"useby": [], "GPTCache": []}
@@ -79,9 +84,7 @@ def compare(count, folder):
         calls = {"useby": ask, "GPTCache": lambda question: get(question, cache_obj=theirs)}
         times = interleave({name: sampler(name, call) for name, call in calls.items()}, ROUNDS)
     recalls = ", ".join(f"{name} {np.mean(each):.1%}" for name, each in found.items())
-    print(
-        f"{count:,} entries. Found: {recalls}. useby built its index from the store in {duration(built)}.\n", flush=True
-    )
+    print(f"{count:,} entries. Found: {recalls}. On reopening, useby's first lookup {first}.\n", flush=True)
     return Row(f"Reworded hit, {count:,} entries", times["useby"], times["GPTCache"], TARGETS.get(count))
 
 

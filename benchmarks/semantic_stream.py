@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import sys
 import tempfile
 from pathlib import Path
 
@@ -90,6 +91,8 @@ def shares(outcomes):
 
 def compare(name, earlier, counted, answer_to):
     rows = earlier + counted
+    print(f"{name}: asking {len(rows):,} questions", file=sys.stderr)
+    embed_all(question for question, _ in rows)
     found = [through_useby(rows, answer_to), through_cosine(rows, 0.95), through_cosine(rows, 0.9)]
     found = [shares(each[len(earlier) :]) for each in found]
     # GPTCache learns nothing from earlier traffic, and would take minutes over it.
@@ -101,23 +104,26 @@ def compare(name, earlier, counted, answer_to):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with banking77 as JSON Lines")
-    folder = parser.parse_args().data
+    parser.add_argument(
+        "--warmed", action="store_true", help="add the streams that follow the training split (minutes)"
+    )
+    given = parser.parse_args()
     train, test = (
-        [(" ".join(row["text"].split()), row["cluster"]) for row in load(folder, "banking77", split)]
+        [(" ".join(row["text"].split()), row["cluster"]) for row in load(given.data, "banking77", split)]
         for split in ("train", "test")
     )
     for rows in (train, test):
         random.Random(1).shuffle(rows)
-    embed_all(question for question, _ in train + test)
     few_train, few_test = ([row for row in rows if row[1] in PROSE] for rows in (train, test))
+    streams = [
+        ("Test split, from empty", [], test, in_a_form),
+        ("Test split, after the training split", train, test, in_a_form),
+        (f"The same, {len(PROSE)} intents answered in prose", few_train, few_test, in_prose),
+    ]
     print("Hits / the share of them that is wrong.\n")
     print_table(
         ["Stream", "Questions", "useby", "Cosine 0.95", "Cosine 0.9", "GPTCache", "Target"],
-        [
-            compare("Test split, from empty", [], test, in_a_form),
-            compare("Test split, after the training split", train, test, in_a_form),
-            compare(f"The same, {len(PROSE)} intents answered in prose", few_train, few_test, in_prose),
-        ],
+        [compare(*stream) for stream in (streams if given.warmed else streams[:1])],
     )
 
 

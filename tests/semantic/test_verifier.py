@@ -97,6 +97,10 @@ DIFFERENT = """
 SLIGHTLY_DIFFERENT = Path(__file__).with_name("different.txt").read_text(encoding="utf-8")
 SAME = """
     Cancel my order | Can you cancel my order?
+    Why isn't my card working? | Why is my card not working?
+    Can you take the pill while breastfeeding? | Can I take the pill while breastfeeding?
+    How do I get my Instagram account back? | How can I get back my Instagram account?
+    Who will win the US election? | Who is going to win the US election?
     I want to cancel my order | Please cancel my order
     What is 2+3? | what's 2 + 3
     How do I translate "good night" to French? | How can I translate "good night" to French?

@@ -78,6 +78,8 @@ NOT_VERBS = _set("""all both half when where once until after before during sinc
 # An order that begins with one of these asks only to be told.
 TELLING = _set("""tell show explain describe define list name suggest recommend compare summarize summarise advise
     clarify know understand learn see check help""")
+# After "can you", these ask what can happen to anyone: "can you catch it twice?".
+UNDERGONE = _set("get take have be become die catch eat drink feel live lose gain")
 # A letter after one of these is a name, and not "a" or "I".
 LETTERED = _set("vitamin hepatitis influenza type plan class grade group option part phase stage war factor")
 DAYS = _set("today tonight tomorrow yesterday")
@@ -207,6 +209,7 @@ _PHRASES = (
     (r"what are (?:some |the )?(?:good |best )?tips (?:to|for|on)", "how to"),
     (r"differences? between", "difference of"),
     (r"in order to", "to"),
+    (r"(?<=who )is going to|(?<=what )is going to", "will"),
     (r"as well as", "and"),
     (r"(?:is|are|was|were) (?:located|situated)", "is"),
     (r"(?<=in )may|(?<=\d )may|may(?= \d)", "May"),

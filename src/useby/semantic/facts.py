@@ -8,7 +8,7 @@ from itertools import product
 
 from useby.semantic import english
 from useby.semantic.english import lexicon
-from useby.semantic.reading import BREAKS, Reading, Role, Word
+from useby.semantic.reading import BREAKS, Reading, Role, Word, asks_of_anyone
 
 _NEGATED_WORDS = 3
 # Past so many words of meaning between them, two questions tell a story, which can be told in many ways.
@@ -143,12 +143,23 @@ def negation(pair: Pair) -> str | None:
     a, b = _negated(pair.a), _negated(pair.b)
     if len(a) != len(b) and not pair.is_story:
         return "only one is negated"
-    for scopes, others, other in ((a, b, pair.b), (b, a, pair.a)):
+    for scopes, others, text, other in ((a, b, pair.a, pair.b), (b, a, pair.b, pair.a)):
+        if len(scopes) == len(others) == 1 and _is_inverted(text, other):
+            continue  # its subject follows the "not", so the other shows better what is negated
         for scope in scopes:
             shared = [lemma for lemma in scope if lemma in other.present]
             if shared and not any(shared[0] in each for each in others):
                 return f"only one negates {shared[0]!r}"
     return None
+
+
+def _is_inverted(text: Reading, other: Reading) -> bool:
+    """As "why isn't my card working?" is, beside "why is my card not working?"."""
+    if text.lemmas[:3] != (*other.lemmas[:2], "not") or "not" not in other.lemmas[3:]:
+        return False
+    end = other.lemmas.index("not", 3)
+    is_subject = (english.AUXILIARIES | english.ASKING).isdisjoint(other.lemmas[2:end])
+    return is_subject and end <= 5 and text.lemmas[3 : end + 1] == other.lemmas[2:end]
 
 
 def _negated(text: Reading) -> list[list[str]]:
@@ -195,7 +206,7 @@ def _persons(pair: Pair) -> str | None:
 
 def _is_about_anyone(text: Reading) -> bool:
     """Whether its "you", if it has one, means anyone, as in "what happens when you faint?"."""
-    if "you" not in text.present:
+    if "you" not in text.present or asks_of_anyone(text.words):
         return True
     before = text.lemmas[: text.lemmas.index("you")]
     return not {"if", "when", "while", "make", "help", "cause", "affect", "to"}.isdisjoint(before)

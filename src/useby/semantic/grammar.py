@@ -32,7 +32,8 @@ def _subject_or_object(pair: Pair) -> str | None:
         return "one asks 'who' and the other 'whose'"
     for text, other in ((pair.a, pair.b), (pair.b, pair.a)):
         if len(text.words) > 2 and len(other.words) > 3 and {text.lemmas[0], other.lemmas[0]} <= {"who", "what"}:
-            verb = text.words[1]
+            if (verb := text.words[1]).lemma in ("mean", "cost"):  # as set phrases put them
+                continue
             if verb.role == Role.COMMON and other.lemmas[1] in ("do", "does", "did") and verb.lemma in other.lemmas[3:]:
                 return f"one asks for the subject of {verb.lemma!r}, and the other for its object"
     return None

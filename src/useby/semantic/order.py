@@ -12,6 +12,7 @@ _ONE_WAY = _SOURCES | _TARGETS | {"than", "per", "by", "/", "for", "in", "on", "
 _UNSEEN = english.ARTICLES | {"(", ")", "?", "!", "."}
 _OWNERS = frozenset(("my", "your", "his", "her", "our", "their", "its"))
 _LINKS = english.LINKS
+_MOVABLE = english.WEAK | {"back", "off", "down", "away"}
 
 
 class Alignment:
@@ -83,7 +84,7 @@ class Alignment:
         here, there = self.clauses
         if (here[x] == here[y]) != (there[there_x] == there[there_y]):
             return True  # a clause was set apart
-        if any(self.a[n].lemma in english.WEAK for n in (x, y)) and not self.is_exchange(x, y):
+        if any(self.a[n].lemma in _MOVABLE for n in (x, y)) and not self.is_exchange(x, y):
             return True
         if self.are_listed(x, y):
             return self.a[x].role != Role.FIGURE

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 from operator import attrgetter
@@ -133,8 +134,9 @@ def _is_request(words: list[Word], asks: frozenset[str]) -> bool:
             continue
         rest = plain[start + 1 :]
         if first.text in ("can", "could", "will", "would") and len(rest) > 2 and rest[0].text == "you":
-            is_own = rest[2].text == "the" or rest[-1].role == Role.FIGURE or rest[-2].role == Role.FIGURE
-            if rest[1].lemma not in english.TELLING and (is_own or any(word.text in _OWN for word in words)):
+            is_particular = rest[2].text == "the" or Role.FIGURE in (rest[-1].role, rest[-2].role)
+            is_own = any(word.text in _OWN for word in words) or (is_particular and not asks_of_anyone(words))
+            if is_own and rest[1].lemma not in english.TELLING:
                 return True
         elif asks:
             continue
@@ -144,6 +146,10 @@ def _is_request(words: list[Word], asks: frozenset[str]) -> bool:
         elif _is_order(first, rest, words) and (start == 0 or plain[start - 1].text != "," or start == 1):
             return True
     return False
+
+
+def asks_of_anyone(words: Sequence[Word]) -> bool:
+    return len(words) > 2 and (words[0].text, words[1].text) == ("can", "you") and words[2].lemma in english.UNDERGONE
 
 
 def _is_order(verb: Word, rest: list[Word], words: list[Word]) -> bool:
