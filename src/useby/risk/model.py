@@ -258,7 +258,7 @@ class Budget(Struct, array_like=True):
         owed = self.debt / (0.5 * risk * self.reads + 4 * one_change)
         # Paces lag behind a source that speeds up. This corrects most of that, and the debt the rest.
         excess = max((self.stale + 8 * one_change) / (self.planned + 8 * one_change), 1.0)
-        return _MARGIN * risk / caution / excess**0.75 / (1 + max(owed, -0.2))
+        return _MARGIN * risk / caution / math.pow(excess, 0.75) / (1 + max(owed, -0.2))
 
     def price(self, risk: float, reads: float, reads_per_change: float) -> None:
         """Count a key's reads, and take one step towards the worth at which all of them meet the aim."""
