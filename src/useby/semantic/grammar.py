@@ -83,10 +83,9 @@ def nuance(pair: Pair, order: Alignment) -> str | None:
 
 def _swap(pair: Pair, order: Alignment) -> str | None:
     """One word in place of another must be its synonym. "Authorization" only looks like "authentication"."""
-    changed = [(x, y) for x, y in zip(order.a, order.b, strict=False) if x.lemma != y.lemma]
-    if len(order.a) != len(order.b) or len(changed) != 1:
+    if not order.swapped:
         return None
-    x, y = sorted(changed[0], key=lambda word: word.role)
+    x, y = sorted(order.swapped, key=lambda word: word.role)
     known = english.lexicon()
     is_lookalike = bool(pair.only_a and pair.only_b) and x.lemma[:4] == y.lemma[:4]
     if (x.lemma in english.AUXILIARIES and y.role == Role.LIGHT) or (

@@ -35,10 +35,14 @@ class Alignment:
         shared = {self.left[n] for n in self.shared if self.a[n].role >= Role.COMMON}
         return any(self.left.count(lemma) != self.right.count(lemma) for lemma in shared)
 
-    def swaps_a_word(self) -> bool:
-        """Whether the only change is one word of meaning for another."""
+    @cached_property
+    def swapped(self) -> tuple[Word, ...]:
+        """The two words, if the only change is one for the other."""
         changed = [(x, y) for x, y in zip(self.a, self.b, strict=False) if x.lemma != y.lemma]
-        return len(self.a) == len(self.b) and len(changed) == 1 and max(word.role for word in changed[0]) >= Role.COMMON
+        return changed[0] if len(self.a) == len(self.b) and len(changed) == 1 else ()
+
+    def swaps_a_word(self) -> bool:
+        return any(word.role >= Role.COMMON for word in self.swapped)
 
     def reversal(self) -> str | None:
         for n in self.shared:

@@ -134,7 +134,9 @@ def _is_padding(pair: Pair, order: Alignment, left: meaning.Left) -> bool:
     added = [[word for word in side if word.lemma not in english.FRAMING] for side in left]
     if all(added) or order.tangled or order.swaps_a_word() or {"cause", "need"} & (pair.a.wants ^ pair.b.wants):
         return False
-    words = order.a if added[0] else order.b
+    words, text, other = (order.a, pair.a, pair.b) if added[0] else (order.b, pair.b, pair.a)
+    if any(added) and "get" in other.present - text.present:  # it has replaced a verb, and not added one
+        return False
     for before, word, after in zip([None, *words], words, [*words[1:], None], strict=False):
         if word in added[0] + added[1] and word.lemma not in english.WEAK - {"all", "other", "every", "each"}:
             qualifies = after is not None and after.role >= Role.COMMON
