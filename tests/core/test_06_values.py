@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 import random
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -169,6 +170,14 @@ def test_copies_of_any_size_and_shape_share_nothing_that_can_change(rows, row, w
     assert len(set(map(id, containers))) == len(containers)
 
 
+def test_a_deep_and_wide_value_is_copied_in_one_pass():
+    value = []
+    for _ in range(30):
+        value = ([value, *[[]] * 70],)
+    tool = useby.Cache("memory://").tool(volatility="static", name="tool")(lambda: value)
+    assert [tool() for _ in range(8)] == [value] * 8
+
+
 class Text(str):
     pass
 
@@ -223,5 +232,5 @@ async def test_foreign_bytes_in_the_store_are_a_miss_and_are_not_unpickled(make_
 
 
 def test_no_pickling_cache_is_required():
-    required = {line.split(">")[0] for line in requires("useby") if "extra ==" not in line}
+    required = {re.split("[<>]", line)[0] for line in requires("useby") if "extra ==" not in line}
     assert required == {"apsw", "msgspec", "rich", "typer"}

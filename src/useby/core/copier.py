@@ -6,20 +6,17 @@ from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
 from itertools import chain, repeat
+from operator import call
 from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
 
 from useby.core.classes import attributes_of, field_names, rebuild, take_apart
-from useby.core.codec import is_plain
 
 Copier = Callable[[], Any]
-# Put a copy at this place in an earlier copy, which is given by its number. The outermost container's is 0.
-_Step = tuple[int, Any, Copier]
 
 _MOST_UNROLLED = 64
-_BYTES_DECODED_IN_A_STEP = 24
 _blank, _assign = object.__new__, object.__setattr__
 
 ATOMS = frozenset({str, int, float, bool, type(None), bytes, complex, range})
@@ -38,16 +35,6 @@ def make_copier(value: Any, decode: Copier) -> Copier:
         return decode
 
 
-def is_slower_than_decoding(copy: Copier, value: Any, size: int) -> bool:
-    """Plain data decodes in C, which beats a step in Python for each of many small containers."""
-    return (
-        isinstance(copy, partial)
-        and copy.func is _follow
-        and len(copy.args[1]) * _BYTES_DECODED_IN_A_STEP > size
-        and is_plain([value])
-    )
-
-
 def _plan(value: Any) -> Copier | None:
     """How to copy `value`, or None if it can be shared."""
     cls = type(value)
@@ -58,10 +45,10 @@ def _plan(value: Any) -> Copier | None:
     if cls is set or cls is bytearray:
         return value.copy  # type: ignore[no-any-return]
     if cls is tuple:
-        if all(_plan(item) is None for item in value):
+        if not any(plans := [_plan(item) for item in value]):
             return None
-        items = _plan_container(list(value))
-        return lambda: tuple(items())
+        copiers = [plan or repeat(item).__next__ for plan, item in zip(plans, value, strict=True)]
+        return lambda: tuple(map(call, copiers))
     if (names := field_names(cls)) is None or (isinstance(value, Struct) and hasattr(cls, "__post_init__")):
         raise _NoShortcut
     fields, rest = take_apart(value, names)
@@ -90,23 +77,24 @@ def _plan_container(value: Any) -> Copier:
     """Shallow copies of it and of every dict and list inside, joined up in one pass."""
     if _is_table(value):
         return lambda: [*map(dict.copy, value)]
-    steps: list[_Step] = []
+    found: list[tuple[int, Any, Any, bool]] = []  # in which container, at what place, what, and whether it is one
     containers = [(0, value)]
     for number, container in containers:
         is_dict = type(container) is dict
         if ATOMS.issuperset(map(type, container.values() if is_dict else container)):
             continue
         for place, item in container.items() if is_dict else enumerate(container):
-            if (cls := type(item)) is dict or (cls is list and not _is_table(item)):
-                steps.append((number, place, item.copy))
-                containers.append((len(steps), item))
-            elif cls not in ATOMS and (copy := _plan(item)):
-                steps.append((number, place, copy))
-    if not steps:
+            if (cls := type(item)) not in ATOMS:
+                is_container = cls is dict or (cls is list and not _is_table(item))
+                found.append((number, place, item, is_container))
+                if is_container:
+                    containers.append((len(found), item))
+                if len(found) > _MOST_UNROLLED:
+                    return _plan_each_item(value)
+    if not found:
         return value.copy  # type: ignore[no-any-return]
-    if len(steps) > _MOST_UNROLLED:
-        return partial(_follow, value.copy, steps)
-    numbers, places, copiers = zip(*steps, strict=True)
+    numbers, places, _, _ = zip(*found, strict=True)
+    copiers = [item.copy if is_container else _copier(item) for _, _, item, is_container in found]
     return _unrolled(numbers)(value.copy, *places, *copiers)
 
 
@@ -117,17 +105,24 @@ def _is_table(value: Any) -> bool:
     return ATOMS.issuperset(map(type, chain.from_iterable(map(dict.values, value))))
 
 
-def _follow(outermost: Copier, steps: list[_Step]) -> Any:
-    copies = [outermost()]
-    for number, place, copy in steps:
-        copies[number][place] = made = copy()
-        copies.append(made)
-    return copies[0]
+def _plan_each_item(value: Any) -> Copier:
+    places = value.items() if type(value) is dict else enumerate(value)
+    nested = {place: copy for place, item in places if (copy := _plan(item))}
+    if type(value) is list and len(nested) == len(value):
+        return lambda: [*map(call, nested.values())]
+
+    def copy_container() -> Any:
+        container = value.copy()
+        for place, copy in nested.items():
+            container[place] = copy()
+        return container
+
+    return copy_container
 
 
 @lru_cache(maxsize=512)
 def _unrolled(numbers: tuple[int, ...]) -> Callable[..., Copier]:
-    """`_follow` as straight code, which halves a small value's hit. The code holds nothing of the value."""
+    """Straight code that puts each copy into the earlier one of that number. It holds nothing of the value."""
     steps = range(1, len(numbers) + 1)
     parameters = ", ".join(f"{name}{step}" for name in ("place", "copy") for step in steps)
     body = "".join(f"made{number}[place{step}] = made{step} = copy{step}(); " for step, number in enumerate(numbers, 1))

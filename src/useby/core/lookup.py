@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from useby.core.call import Call
 from useby.core.codec import Undecodable
-from useby.core.copier import is_slower_than_decoding, make_copier
+from useby.core.copier import make_copier
 from useby.core.entry import Entry, unpack
 from useby.core.floor import under_floors
 from useby.core.freshness import CLOCK_SLACK, COLD, Verdict, judge
@@ -102,8 +102,7 @@ def count_hit(call: Call, entry: Entry, now: float) -> Hits:
 def _keep_decoded(call: Call, slot: Slot) -> None:
     """Not before a second hit, since many entries get no more than one."""
     decode = partial(call.function.values.decode, slot.entry.value)
-    copy = make_copier(value := decode(), decode)
-    slot.copy = decode if is_slower_than_decoding(copy, value, len(slot.entry.value)) else copy
+    slot.copy = make_copier(decode(), decode)
 
 
 def _remember(call: Call, lookup: Lookup, entry: Entry, same_value: Slot | None) -> Slot | None:

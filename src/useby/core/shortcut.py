@@ -9,7 +9,7 @@ from useby.core.codec import Undecodable
 from useby.core.entry import Entry, unpack
 from useby.core.errors import StoreUnavailable
 from useby.core.freshness import COLD, SERVE, judge
-from useby.core.function import Function
+from useby.core.function import Function, Version
 from useby.core.io import IO
 from useby.core.lookup import Lookup, count_hit, look_up
 from useby.core.scope import current
@@ -40,7 +40,7 @@ def make_shortcut(function: Function) -> Shortcut:
         slot = find(place := (version.local, context.lanes[sharing].whole, alias))
         if slot is None:
             call = Call(function, context, args, kwargs)
-            if (mark := hash(place)) in hit_once or not _derive_key(call):
+            if (mark := hash(place)) in hit_once or not _derive_key(call, version):
                 return call  # the long way leaves a slot
             if engine.store.signal is None:
                 call.mark = None if function.contract.audit else mark
@@ -91,13 +91,13 @@ def _is_still_stored(slot: Slot, store: Store) -> bool:
     return True
 
 
-def _derive_key(call: Call) -> bool:
+def _derive_key(call: Call, version: Version) -> bool:
     """False if the call has to go the long way."""
     engine, function, lane = call.engine, call.function, call.lane
     if not (engine.link.is_up and engine.keeper.is_running and engine.walls.get(function.label) == lane.wall_kinds):
         return False
     try:
-        call.derive_key(function.version())
+        call.derive_key(version)
     except Exception:
         return False  # the driver meets the same error, and reports it
     return True
