@@ -169,7 +169,7 @@ def keeping_a_part(stream, io, error, plain=streams.Stream.fail):
         ("window", fetch, "deadline", unaligned, "an earlier window"),
         ("shared", frame.Frame, "_check_walls", lambda *_: None, "got a value of"),
         ("compare", fetch.Fetch, "_compared", lambda _, value: str(value), "ran again although"),
-        ("compare", fetch.Fetch, "_compared", lambda *_: "", "before"),
+        ("compare", fetch.Fetch, "_compared", lambda *_: "0" * 32, "before"),
         ("confidence", LearnedPolicy, "_fold_floors", lambda *_: None, "below its confidence"),
         ("streams", streams.Stream, "fail", keeping_a_part, "part of a stream"),
     ],
