@@ -110,7 +110,12 @@ async def model_hits(cache, size, calls):
     def peer():
         return litellm.completion(**request, client=theirs, caching=True)
 
+    def settle():
+        """LiteLLM logs each hit in a thread, whose time would fall on whoever next lets go of the GIL."""
+        time.sleep(0.005)
+
     def forget():
+        settle()
         wrapped._client._transport._calls.requests._known.clear()
         cache.engine.slots.clear()
 
@@ -120,7 +125,7 @@ async def model_hits(cache, size, calls):
         "peer": peer,
     }
     before = cache.stats()["total"]["misses"]
-    repeated, first = await medians(contestants, calls), await medians(contestants, calls, forget)
+    repeated, first = await medians(contestants, calls, settle), await medians(contestants, calls, forget)
     assert cache.stats()["total"]["misses"] == before + 1
     assert theirs._client._transport.requests == 1
     return {"repeated hit": repeated, "first hit in a process": first}
