@@ -77,6 +77,12 @@ def test_the_links_lead_somewhere(page):
     assert [target for target in LINK.findall(prose) if not (page.parent / target).exists()] == []
 
 
+def test_the_readme_prints_what_it_says_each_time_that_it_is_run():
+    script = script_of(PAGES[0].read_text(encoding="utf-8"))
+    promised = script.rpartition("# ")[2]
+    assert [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)] == [promised] * 2
+
+
 def test_a_wrong_example_fails_at_its_line(tmp_path):
     done = run("```python\nx = 1\n```\n```text\nnot code\n```\n- item\n  ```python\n  assert x == 2\n  ```\n", tmp_path)
     assert done.returncode == 1
