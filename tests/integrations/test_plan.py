@@ -3,6 +3,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import mcp  # noqa: F401  (it keeps sys.stderr as it is at import, and CliRunner's is no file)
 import pytest
 from typer.testing import CliRunner
 
@@ -188,6 +189,23 @@ def test_each_frameworks_tools_are_found():
     assert {name: tool["reads"][1] for name, tool in tools.items()} == {
         f"get_{x}": "order:{order_id}" for x in "abcdefg"
     }
+
+
+def test_a_draft_does_not_override_a_decorators_contract():
+    Path("planned_shop.py").write_text(
+        "import agents, pydantic_ai, langchain_core.tools, useby\n"
+        'cache = useby.Cache("memory://")\n'
+        'read = cache.tool(volatility="static", reads="stock:{sku}")\n'
+        '@read\ndef get_stock(sku: str) -> int: "Get it."\n'
+        '@cache.action(writes="stock:{sku}")\ndef place_order(sku: str): ...\n'
+        'schemas = [{"name": "place_order", "parameters": {}}]\n'
+        '@langchain_core.tools.tool\n@read\ndef get_a(sku: str) -> int: "Get it."\n'
+        '@agents.function_tool\n@read\ndef get_b(sku: str) -> int: "Get it."\n'
+        '@pydantic_ai.Tool\n@read\ndef get_c(sku: str) -> int: "Get it."\n'
+        "def list_countries(): ...\n"
+    )
+    plan("planned_shop")
+    assert list(load_contract_file("useby.toml")) == [("tool", "list_countries")]
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

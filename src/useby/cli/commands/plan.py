@@ -33,7 +33,7 @@ def command(
     with redirect_stdout(sys.stderr):
         tools = _find(target, header or [], module)
     if not tools:
-        raise ContractError(f"No tools were found in {target[0]}.")
+        raise ContractError(f"No tools were found in {target[0]}. Those under useby's decorators need no draft.")
     plan = draft(tools, ask_model(model, tools) if model else None)
     if as_json:
         print_json(msgspec.to_builtins(plan))

@@ -12,6 +12,7 @@ from typing import Any
 from useby.core.classes import annotations_of
 from useby.core.errors import ContractError
 from useby.integrations.plan.rules import Described
+from useby.integrations.tools import is_decorated
 
 ANSWER_SECONDS = 120
 MAX_TOOLS = 5_000
@@ -44,7 +45,10 @@ def on_server(transport: Any) -> list[Described]:
 
 
 def in_module(name: str) -> list[Described]:
-    """`name` is a module's name or a file's path. Importing it runs it."""
+    """`name` is a module's name or a file's path. Importing it runs it.
+
+    A tool under one of useby's decorators is left out: a draft would override its contract, tags and all.
+    """
     path = Path(name)
     is_file = path.suffix == ".py"
     if is_file and not path.is_file():
@@ -63,13 +67,15 @@ def in_module(name: str) -> list[Described]:
         if not public.startswith("_") and public != "main":
             if not is_imported or public in getattr(module, "__all__", ()):
                 found |= {tool.name: tool for tool in _tools_in(value)}
-    return list(found.values())
+    functions = [value for value in vars(module).values() if inspect.isfunction(value)]
+    decorated = {value.__name__ for value in functions if is_decorated(value)}  # a schema or server may name them too
+    return [tool for tool in found.values() if tool.name not in decorated]
 
 
 def _tools_in(value: Any, *, is_inside: bool = False) -> Iterator[Described]:
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
     if inspect.isfunction(value):
-        if getattr(value, "__useby__", None) is None or value.__useby__[0].kind != "answer":  # type: ignore[attr-defined]
+        if not is_decorated(value):
             yield _from_function(value)
     elif isinstance(value, list | tuple) and not is_inside:
         for each in value:
@@ -83,11 +89,14 @@ def _tools_in(value: Any, *, is_inside: bool = False) -> Iterator[Described]:
     elif "langchain_core" in packages and hasattr(value, "tool_call_schema"):
         from langchain_core.utils.function_calling import convert_to_openai_tool
 
-        yield _from_json(convert_to_openai_tool(value)["function"])
+        if not is_decorated(getattr(value, "func", None) or getattr(value, "coroutine", None)):
+            yield _from_json(convert_to_openai_tool(value)["function"])
     elif "agents" in packages and hasattr(value, "params_json_schema"):
-        yield Described(value.qualified_name, value.description, value.params_json_schema)
+        if not is_decorated(getattr(value, "__wrapped__", None)):
+            yield Described(value.qualified_name, value.description, value.params_json_schema)
     elif "pydantic_ai" in packages and hasattr(value, "tool_def"):
-        yield Described(value.name, value.description or "", value.tool_def.parameters_json_schema)
+        if not is_decorated(value.function):
+            yield Described(value.name, value.description or "", value.tool_def.parameters_json_schema)
     elif "pydantic_ai" in packages and hasattr(value, "toolsets"):
         yield from _tools_in(list(value.toolsets))
     elif "pydantic_ai" in packages and hasattr(value, "wrapped") and hasattr(value, "cache"):
@@ -118,8 +127,4 @@ def _from_function(function: Any) -> Described:
         },
         "required": [p.name for p in named if p.default is p.empty],
     }
-    decorated = getattr(function, "__useby__", None)
-    if decorated is None:
-        return Described(function.__name__, inspect.getdoc(function) or "", schema)
-    hint = {"readOnlyHint": decorated[0].kind != "action"}
-    return Described(decorated[0].name, inspect.getdoc(function) or "", schema, hint)
+    return Described(function.__name__, inspect.getdoc(function) or "", schema)
