@@ -12,7 +12,6 @@ from useby.core.units import DAY, HOUR, MINUTE
 from useby.risk.audit import MOST_WAITING
 from useby.risk.history import make_reads
 from useby.risk.simulate import contract_for, replay
-from useby.risk.staleness import staleness_by_function
 from useby.risk.suggest import suggest
 
 
@@ -45,7 +44,6 @@ def test_the_estimate_follows_the_keys_that_are_read(memory, clock, busy_key):
     share, found = stale_share(history, reads, clock, read), figure(memory)
     assert found["low"] < share < found["high"]
     assert found["rate"] == pytest.approx(share, rel=0.4)
-    assert staleness_by_function(counters(memory))["read"] == found
 
 
 def test_the_interval_covers_the_truth_nine_times_in_ten():

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from useby.core.stats import summarise
 from useby.core.units import DAY
 from useby.risk.model import Finding, Look
 
@@ -87,11 +86,6 @@ def with_staleness(report: dict[str, Any]) -> dict[str, Any]:
     for row in (report["total"], *report["layers"].values(), *report["functions"].values()):
         row.pop("looks", None)
     return report
-
-
-def staleness_by_function(counters: Mapping[str, float]) -> dict[str, dict[str, Any]]:
-    """From a store's counters, of all time or summed over any hours."""
-    return {name: staleness(row) for name, row in summarise(counters)["functions"].items()}
 
 
 def describe(figure: Mapping[str, Any]) -> str:
