@@ -1,5 +1,6 @@
 """The tools that the examples share, and a stand-in model that checks the stock twice, orders, and checks again."""
 
+import sys
 from pathlib import Path
 
 from useby.testing.model_server import ToolCall, calling
@@ -11,13 +12,13 @@ _stock = {"kettle": 3}
 
 def get_stock(sku: str) -> str:
     """Say how many of an item are in stock."""
-    print("get_stock runs")
+    print("get_stock runs", file=sys.stderr)  # an MCP server's standard output is its protocol
     return f"{_stock[sku]} in stock"
 
 
 def place_order(sku: str) -> str:
     """Order one of an item."""
-    print("place_order runs")
+    print("place_order runs", file=sys.stderr)
     _stock[sku] -= 1
     return "ordered"
 

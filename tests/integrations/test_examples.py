@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "adapters"
-SHOPPING = "get_stock runs\nplace_order runs\nget_stock runs\n2 in stock\n[as of "
+SHOPPING = "2 in stock\n[as of "
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,8 @@ def test_the_example_runs(name, printed, monkeypatch, capfd):
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     finally:
         sys.modules.pop("shop", None)
-    assert printed in capfd.readouterr().out
+    out, err = capfd.readouterr()
+    assert printed in out
+    assert " runs" not in out  # under mcp_proxy, that would break the protocol
+    if printed == SHOPPING:
+        assert "get_stock runs\nplace_order runs\nget_stock runs\n" in err
