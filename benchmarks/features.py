@@ -118,7 +118,8 @@ def time_features():
         with TemporaryDirectory() as folder:
             caches, calling = features(folder, size)
             columns.append(race(calling, calls, ROUNDS))
-            peaks = {name: peak_bytes(call) for name, call in calling.items()}
+            if size == SIZES["1 MB"][0]:
+                peaks = {name: peak_bytes(call) for name, call in calling.items()}
             for cache in caches:
                 cache.close()
     print_table(
