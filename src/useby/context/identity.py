@@ -3,12 +3,13 @@
 from hashlib import sha256
 
 from useby.core import scope
+from useby.core.codec import digest
 
 
 def owner() -> str:
     """The present tenant and principal. It begins as everything that a store holds for that tenant does."""
     context = scope.current.get()
-    return scope.tenant_prefix(context.tenant) + sha256(context.lanes[0].walls).hexdigest()[:32]
+    return scope.tenant_prefix(context.tenant) + digest(context.lanes[0].walls)
 
 
 def fingerprint(text: str, length: int = 32) -> str:

@@ -43,6 +43,11 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def valid_text(text: str) -> str:
+    """With any lone surrogate escaped, so that UTF-8 can hold it."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
 def _zone_apart(zone: tzinfo | None) -> Any:
     if zone is None:
         return None
@@ -283,7 +288,7 @@ def _walk_to_json(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
-        return value.encode("utf-8", "backslashreplace").decode()
+        return valid_text(value)
     if isinstance(value, int):
         return value if value.bit_length() < 4096 else hex(value)
     if isinstance(value, float):

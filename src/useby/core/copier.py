@@ -12,7 +12,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from useby.core.classes import attributes_of, field_names, rebuild, take_apart
+from useby.core.classes import attributes_of, field_names, may_change_when_rebuilt, rebuild, take_apart
 
 Copier = Callable[[], Any]
 
@@ -49,11 +49,13 @@ def _plan(value: Any) -> Copier | None:
             return None
         copiers = [plan or repeat(item).__next__ for plan, item in zip(plans, value, strict=True)]
         return lambda: tuple(map(call, copiers))
-    if (names := field_names(cls)) is None or (isinstance(value, Struct) and hasattr(cls, "__post_init__")):
+    if (names := field_names(cls)) is None:
         raise _NoShortcut
     fields, rest = take_apart(value, names)
     if "__value__" in fields:  # a URL
         return None
+    if may_change_when_rebuilt(cls):
+        raise _NoShortcut
     if isinstance(value, Struct | tuple):
         copy_fields, copy_rest = _plan_container(fields), _copier(rest)
         return lambda: rebuild(cls, copy_fields(), copy_rest())

@@ -5,6 +5,7 @@ import threading
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from useby.core.codec import valid_text
 from useby.core.entry import Decay, Entry, Input, Source
 from useby.core.errors import ContractError
 from useby.core.scope import Block, current, innermost
@@ -249,8 +250,5 @@ def cite(
         raise ContractError("cite needs a publisher, a url or both.")
     at = None if fetched_at is None else epoch(fetched_at, "cite")
     if (frame := open_frame()) and len(frame.cited) < MAX_SOURCES:
-        publisher, url, field = (
-            None if text is None else str(text).encode("utf-8", "backslashreplace").decode()
-            for text in (publisher, url, field)
-        )
+        publisher, url, field = (None if text is None else valid_text(str(text)) for text in (publisher, url, field))
         frame.cited += (Source(publisher, url, frame.call.started if at is None else at, field),)

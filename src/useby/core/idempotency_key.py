@@ -4,7 +4,6 @@ Keys are kept for ever. If the same call ever gave another text, its action woul
 """
 
 from enum import Enum
-from hashlib import sha256
 from numbers import Number
 from string import Formatter
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from useby.core.arguments import Arguments
+from useby.core.codec import digest
 from useby.core.contract import Contract
 from useby.core.errors import ContractError
 from useby.core.ledger import label
@@ -46,7 +46,7 @@ class IdempotencyKey(Tagger):
 
 def key_text(key: object, where: str) -> str:
     text = label(_stable_text(key, where))
-    return text if len(text) <= _LONGEST else "@hash:" + sha256(text.encode()).hexdigest()[:32]
+    return text if len(text) <= _LONGEST else "@hash:" + digest(text.encode())
 
 
 def _stable_text(key: object, where: str) -> str:

@@ -62,9 +62,8 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, gc=False):
     window: str | None = None
     as_of: float = 0.0
     expires_at: float = 0.0
-    decays: tuple[
-        tuple[float, ...], ...
-    ] = ()  # since, rate, spread and, unless it is 1, chance of each fetch behind it
+    # Of each fetch behind it: since, rate, spread and, unless it is 1, chance.
+    decays: tuple[tuple[float, ...], ...] = ()
     sources: tuple[Citation, ...] = ()
     inputs: tuple[Ingredient, ...] = ()
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any, get_args
 
+from useby.core.codec import valid_text
 from useby.core.errors import ContractError, did_you_mean
 from useby.core.units import short
 from useby.evals.scenario import Group, Trial
@@ -135,7 +136,7 @@ class Report:
             '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Stale-cache eval</title>'
         )
         page = f'<!doctype html>\n<html lang="en">{head}<style>{_STYLE}</style>\n' + "\n".join(parts) + "</html>\n"
-        return page.encode(errors="backslashreplace").decode()
+        return valid_text(page)
 
     def _grades(self) -> list[str]:
         return list(self.cases[0].grades)

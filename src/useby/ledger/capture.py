@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from useby.core.call import Call
-from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest
+from useby.core.codec import MAX_DEPTH, Unencodable, canonical, digest, valid_text
 from useby.core.entry import Decay, Entry
 from useby.core.errors import ContractError
 from useby.core.ledger import Citation, Ingredient, Snapshot, Step, label
@@ -88,10 +88,6 @@ def _texts(value: object, depth: int) -> Iterator[str]:
             yield from _texts(item, depth - 1)
 
 
-def text(value: str) -> str:
-    return value.encode("utf-8", "backslashreplace").decode()
-
-
 def scope_fields(lane: Lane, sharing: int) -> dict[str, Any]:
     if lane.tenant is None and lane.principal is None:
         return {"sharing": sharing}
@@ -150,8 +146,8 @@ def result_fields(call: Call, result: Result[Any]) -> dict[str, Any]:
     fields |= {
         "at": float(result.read_at),
         "source": result.source,
-        "reason": result.reason and text(result.reason),
-        "matched": result.matched and text(result.matched),
+        "reason": result.reason and valid_text(result.reason),
+        "matched": result.matched and valid_text(result.matched),
         "confidence": float(result.confidence),
         "is_stale": result.is_stale,
         "tags": tuple([tag for tag in entry.tags if not tag.startswith((CALL, VALUE))]),

@@ -6,10 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from useby.core.classes import class_name
-from useby.core.codec import ANY, Undecodable, Unencodable, join_items
+from useby.core.codec import ANY, Undecodable, Unencodable, join_items, valid_text
 from useby.core.errors import Error, StaleRead
 from useby.core.ledger import Raised
-from useby.ledger.capture import text
 from useby.ledger.classes import LoadedClasses, loaded_class
 from useby.ledger.library_errors import problems_of, rebuild_response, rebuild_validation_error, response_of
 
@@ -30,12 +29,12 @@ def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:
     def encoded(value: Any) -> bytes | None:
         with suppress(Unencodable):
             data = ANY.encode(value)
-            if len(data) <= _LONGEST_PART and not any(text(secret).encode() in data for secret in secrets):
+            if len(data) <= _LONGEST_PART and not any(valid_text(secret).encode() in data for secret in secrets):
                 return data
         return None
 
     try:
-        message = text(hide(str(error)))
+        message = valid_text(hide(str(error)))
     except Exception:  # the user's own __str__
         message = ""
     # Only this way does an OSError give its file names.
