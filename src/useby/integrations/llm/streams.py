@@ -1,10 +1,12 @@
 """Passes a provider's stream on as it arrives, and hands the engine all of it at its end.
 
-The call stays pending, and holds its key's lease, until the body is closed. Every way in which a reader can leave,
-garbage collection included, ends the call. If equal requests are following the stream, the last reader's leaving does.
+The call stays pending, and holds its key's lease, until `[DONE]` arrives or the body is closed. Every way in which a
+reader can leave, garbage collection included, ends the call. If equal requests are following the stream, the last
+reader's leaving does.
 """
 
 import gc
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from threading import get_ident
@@ -23,6 +25,9 @@ from useby.providers.replies import reports_error
 Finish = Callable[[bytes, list[str] | None, bool], Awaitable[Result[Any]]]
 
 _TAIL_BYTES = 64
+# Once it has this event, OpenAI's async client gives the rest of the body a tenth of a second, and then cancels the
+# read. So a call ends before its reader is given the event, however long the store or the provider's close may take.
+_DONE = re.compile(rb"\ndata: ?\[DONE\](\r?\n){2,}\Z")
 _threads_collecting: set[int] = set()
 
 
@@ -46,6 +51,10 @@ def followed(io: IO, call: Call, api: ModelApi, pending: PendingCall, note: Call
     response = head.passed_on(b"", labels("cached"))
     response.body = _Following(io, call, api, head, pending, note, response.headers)
     return response
+
+
+def _tail_after(tail: bytes, chunk: bytes) -> bytes:
+    return (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
 
 
 def _note_collection(phase: str, info: object) -> None:
@@ -81,7 +90,9 @@ class _Tee:
         self._headers = headers
         self._chunks: list[bytes] = []
         self._size = 0
-        self._is_open = True
+        self._tail = b""
+        self._is_open = True  # the source
+        self._is_pending = True  # the call
         self._has_reached_end = False
         pending.idle(True)
 
@@ -101,6 +112,13 @@ class _Tee:
         self._size += len(chunk)
         if self._size <= codec.MAX_VALUE_BYTES:
             self._chunks.append(chunk)
+        self._tail = _tail_after(self._tail, chunk)
+        if _DONE.search(self._tail):
+            try:
+                await self._end_call(None)
+            except BaseException as error:
+                await self._end(error)
+                raise
         self._pending.idle(True)
         return chunk
 
@@ -117,7 +135,7 @@ class _Tee:
         await self._end(GeneratorExit() if get_ident() in _threads_collecting else None)
 
     def __del__(self) -> None:
-        if self._is_open:
+        if self._is_open and self._is_pending:
             self._is_open = False
             complete(self._pending.fail(BLOCKING, GeneratorExit(), may_fall_back=False))
 
@@ -128,8 +146,15 @@ class _Tee:
         try:
             await self._source.close()
         except BaseException as failure:
-            await self._pending.fail(self._io, failure, may_fall_back=False)
+            if self._is_pending:
+                await self._pending.fail(self._io, failure, may_fall_back=False)
             raise
+        await self._end_call(error)
+
+    async def _end_call(self, error: BaseException | None) -> None:
+        if not self._is_pending:
+            return
+        self._is_pending = False
         if error is not None and not isinstance(error, Exception):  # the reader was cancelled or collected
             await self._pending.fail(self._io, error, may_fall_back=False)
             return
@@ -159,8 +184,13 @@ class _Reading:
             raise
         if chunk is shared_stream.END:
             return None
-        self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+        self._tail = _tail_after(self._tail, chunk)
         return cast(bytes, chunk)
+
+    @property
+    def has_had_done(self) -> bool:
+        """Whether the last event that it has read is `[DONE]`."""
+        return _DONE.search(self._tail) is not None
 
     async def close(self) -> None:
         try:
@@ -175,6 +205,8 @@ class _Reading:
     def _has_had_all_before_others(self) -> bool:
         reader = self._reader
         if self._api is None or not isinstance(reader, shared_stream.Reader) or not reader.has_company:
+            return False
+        if reader.stream.result is not None:  # the call has ended already
             return False
         arrived = b"".join(reader.stream.copies)
         if self._api.end_mark not in self._tail or not arrived.endswith(self._tail):
@@ -225,6 +257,8 @@ class _Following:
         if chunk is None:
             await self.close()
             return (self._own_id.held_back or None) if self._own_id else None
+        if self._reading.has_had_done:
+            await self.close()
         return self._own_id.passed_on(chunk) if self._own_id else chunk
 
     async def close(self) -> None:
