@@ -86,6 +86,46 @@ async def test_it_survives_the_cancelling_of_the_first_reader(server, cache, gat
     assert (text_of(*[event async for event in second]), len(server.requests)) == ("ing.", 1)
 
 
+@pytest.mark.parametrize(("readers", "max_wait"), [(1, 0), (1, 30), (2, 30)], ids=["unshared", "shared", "followed"])
+async def test_a_reply_is_whole_at_done_though_the_provider_is_slow_to_close(server, cache, readers, max_wait):
+    """The async client stops waiting for the body's end, by a cancellation."""
+    may_close = threading.Event()
+
+    def chunks():
+        events = b"".join(sse(chunk({"role": "assistant", "content": "Boiling."}), chunk({}, "stop"), "[DONE]"))
+        yield from (events[:-5], events[-5:])
+        assert may_close.wait(30)
+
+    server.say(Raw(chunks()))
+    client = cached(server, cache, is_async=True, max_wait=max_wait)
+
+    @cache.answer(volatility="hours-fresh", model="m", prompt="p", versions={"client": 1})
+    async def ask() -> list:
+        streams = [await create(client, stream=True) for _ in range(readers)]
+        return [text_of(*[event async for event in stream]) for stream in reversed(streams)]
+
+    assert await ask() == ["Boiling."] * readers
+    may_close.set()
+    assert (await ask.result()).source == "cached"
+    assert text_of(*[event async for event in await create(client, stream=True)]) == "Boiling."
+    assert (len(server.requests), cache.stats()["total"]["errors"]) == (1, 0)
+
+
+def test_a_shared_answer_over_a_private_client_logs_the_remedy(server, cache, caplog):
+    def asked_twice(client):
+        @cache.answer(volatility="hours-fresh", model="m", prompt="p", versions={"client": 1}, shared="tenant")
+        def ask() -> str:
+            return text_of(*create(client, stream=True))
+
+        with cache.scope(tenant="acme", principal="ada"):
+            return [ask.result().source for _ in range(2)]
+
+    assert asked_twice(cached(server, cache)) == ["live", "live"]
+    assert cache.stats()["total"]["not_stored_by_reason"] == {"private read": 2}
+    assert caplog.text.count("give both the same `shared`, which `wrap` takes too") == 1
+    assert asked_twice(cached(server, cache, shared="tenant")) == ["live", "cached"]
+
+
 def test_a_break_reaches_every_reader(server, cache, gate):
     client = cached(server, cache)
     streams = [create(client, stream=True) for _ in range(2)]

@@ -101,7 +101,12 @@ def _check_owner(frame: Frame, child: Call) -> None:
         return
     whole_tenant = parent.context.key_scopes[Sharing.TENANT]
     if parent.key_scope.tenant is None or read.owner != whole_tenant.owner:
-        frame.mark_uncacheable(f"it read {child.function.name} under a tenant or principal that is not in its own key")
+        frame.mark_uncacheable(
+            f"it read {child.function.name} under a tenant or principal that is not in its own key",
+            cause="private read",
+            remedy="If the same users may see both values, give both the same `shared`, which `wrap` takes too. "
+            "Otherwise open the scope around the outer call, and do not share it.",
+        )
 
 
 def _check_context_variables(frame: Frame, child: Call) -> None:
