@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import anyio
@@ -20,6 +21,7 @@ from fastapi.testclient import TestClient
 from flask import Flask
 
 import useby
+from useby.core.ext import Timings
 from useby.integrations import asgi, wsgi
 
 UVICORN = "uvicorn --lifespan off --log-level critical --fd {fd} "
@@ -246,3 +248,28 @@ def test_wsgi_leaves_nothing_on_the_servers_thread(cache):
 def test_a_tenant_that_is_no_function_is_refused(cache):
     with pytest.raises(useby.ContractError, match="function of the request"):
         wsgi.ScopeMiddleware(Flask(__name__), cache, tenant="acme")
+
+
+def test_the_last_counts_are_written_when_the_application_shuts_down(tmp_path):
+    url = f"sqlite:///{tmp_path}"
+    cache = useby.Cache(url, timings=Timings(tick=3600))
+    app = FastAPI()
+    app.add_middleware(asgi.ScopeMiddleware, cache=cache)
+
+    @cache.tool(volatility="hours-fresh")
+    def greeting() -> str:
+        return "Hello"
+
+    app.get("/")(lambda: greeting())
+    with TestClient(app) as browser:
+        assert [browser.get("/").json() for _ in range(3)] == ["Hello"] * 3
+    with useby.Cache(url) as other:
+        assert other.stats()["total"]["hits"] == 2
+
+
+@pytest.mark.parametrize(("extra", "needs"), [("asgi", "starlette.requests"), ("wsgi", "werkzeug.wrappers")])
+def test_a_missing_package_is_named_with_its_extra(extra, needs, monkeypatch):
+    monkeypatch.setitem(sys.modules, needs, None)
+    monkeypatch.delitem(sys.modules, f"useby.integrations.{extra}")
+    with pytest.raises(ImportError, match=f"install useby's '{extra}' extra"):
+        import_module(f"useby.integrations.{extra}")

@@ -8,11 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from werkzeug.wrappers import Request
-
 from useby import Cache
+from useby.core.errors import missing_extra
 from useby.core.ext import RequestScope
 from useby.integrations.web_requests import RequestScopes
+
+try:
+    from werkzeug.wrappers import Request
+except ImportError as error:
+    raise missing_extra("wsgi", error) from error
 
 __all__ = ["ScopeMiddleware"]
 
