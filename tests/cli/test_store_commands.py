@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -117,3 +118,7 @@ def test_a_missing_store_is_named_and_not_created(arguments, tmp_path):
     assert done.returncode == 1
     assert str(tmp_path / ".useby") in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert run("--version").stdout == f"useby {version('useby')}\n"
