@@ -24,7 +24,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import useby
-from useby.context import RECOVERY_TOOL, PrefixDoctor
+from useby.context import RECOVERY_TOOL, KeepAlive, PrefixDoctor
 from useby.integrations.conversation.langchain import ConversationMiddleware
 from useby.integrations.conversation.openai_agents import with_conversation
 from useby.integrations.conversation.pydantic_ai import ConversationCapability
@@ -314,3 +314,12 @@ def test_langchains_own_caching_middleware_may_come_before_or_after(server, is_u
     create_agent(model, [bash], system_prompt=SYSTEM, middleware=order).invoke({"messages": [("user", "Go.")]})
     assert server.refusals == ()
     assert "cache_control" in history(server.requests[-1])[-1]["content"][0]  # the result, ahead of the clock
+
+
+def test_an_adapter_refuses_keep_alive(cache):
+    with KeepAlive(lambda **request: None, max_requests=1) as keep_alive:
+        for adapter in (ConversationMiddleware, ConversationCapability):
+            with pytest.raises(useby.ContractError, match="takes no keep_alive"):
+                adapter(cache, keep_alive=keep_alive)
+        with pytest.raises(useby.ContractError, match="takes no keep_alive"):
+            with_conversation(agents.Agent("helper"), cache, keep_alive=keep_alive)

@@ -17,6 +17,7 @@ from useby.context.lifetime import Lifetime
 from useby.context.prefix import Volatile
 from useby.context.providers import FormatName
 from useby.context.volatile import is_note
+from useby.core.errors import ContractError
 from useby.providers import Json, ToolCall
 from useby.providers.messages import parts_of, text_of
 from useby.providers.prices import Pricing, pricing_of
@@ -80,6 +81,8 @@ class Pool:
     """The most recent `Conversation`s. One that is forgotten is folded again from its history, originals and all."""
 
     def __init__(self, cache: "Cache | None", **options: Unpack[Options]) -> None:
+        if "keep_alive" in options:  # it would send the outline that `plan` makes, which is not the agent's request
+            raise ContractError("A framework's adapter takes no keep_alive. Only a Conversation of your own does.")
         self._cache = cache
         self._options = options
         self._shared = Conversation("anthropic", cache=cache, **options)  # a bad option fails here, not in a run
