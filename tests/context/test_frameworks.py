@@ -316,10 +316,11 @@ def test_langchains_own_caching_middleware_may_come_before_or_after(server, is_u
     assert "cache_control" in history(server.requests[-1])[-1]["content"][0]  # the result, ahead of the clock
 
 
-def test_an_adapter_refuses_keep_alive(cache):
+def test_an_adapter_refuses_keep_alive(server, cache):
+    model = agents.OpenAIResponsesModel("gpt-5", openai.AsyncOpenAI(base_url=server.openai_url, api_key="none"))
     with KeepAlive(lambda **request: None, max_requests=1) as keep_alive:
         for adapter in (ConversationMiddleware, ConversationCapability):
             with pytest.raises(useby.ContractError, match="takes no keep_alive"):
                 adapter(cache, keep_alive=keep_alive)
         with pytest.raises(useby.ContractError, match="takes no keep_alive"):
-            with_conversation(agents.Agent("helper"), cache, keep_alive=keep_alive)
+            with_conversation(agents.Agent("helper", model=model), cache, keep_alive=keep_alive)
