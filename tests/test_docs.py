@@ -11,6 +11,7 @@ import subprocess
 import sys
 import textwrap
 import tomllib
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
@@ -133,6 +134,28 @@ def test_the_reference_names_all_that_other_pages_import():
     imports = [node for script in scripts for node in ast.walk(script) if isinstance(node, ast.ImportFrom)]
     names = {alias.name for node in imports if node.module.startswith("useby") for alias in node.names}
     assert [name for name in names if not re.search(rf"[`.]{name}[`(]", reference)] == []
+
+
+def modules_in_the_reference():
+    """Each module in the table of the other parts, with the names that its row lists."""
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    table = page.partition("| In `useby.` |")[2].partition("\n\n")[0]
+    for row in table.splitlines()[2:]:
+        modules, names = (re.findall(r"`([\w.]+)`", cell) for cell in row.split("|")[1:3])
+        yield [import_module(f"useby.{module}") for module in modules], names
+
+
+def test_each_name_in_the_reference_is_in_its_module():
+    rows = list(modules_in_the_reference())
+    assert len(rows) > 20
+    assert [name for modules, names in rows for name in names if not any(hasattr(m, name) for m in modules)] == []
+
+
+def test_the_reference_names_all_that_its_modules_export():
+    rows = list(modules_in_the_reference())
+    listed = {name for _, names in rows for name in names}
+    public = [module for modules, _ in rows for module in modules if module.__name__ != "useby.core.ext"]
+    assert {name for module in public for name in getattr(module, "__all__", ())} - listed == set()
 
 
 def test_the_command_line_page_names_every_command():
