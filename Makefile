@@ -5,7 +5,7 @@ REQUIREMENTS := $(wildcard requirements/*.txt)
 # Without cached bytecode, every process that a test starts compiles its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint servers test test-fleet test-litellm test-clients test-cross-encoder test-oldest bench bench-gateway
+.PHONY: install demo lint servers test test-fleet test-litellm test-clients test-cross-encoder test-oldest bench
 
 install: .venv/installed
 
@@ -59,11 +59,13 @@ test-cross-encoder: install
 	$(BIN)/pytest --quiet tests/semantic/with_cross_encoder.py
 
 # Every test again, on the oldest release of each dependency that pyproject.toml allows.
+# These libraries of the tests must go back with them, since their newest releases ask for newer ones.
+OLDER_WITH_THEM := 'fastapi>=0.133' 'flask>=3' 'opentelemetry-sdk>=1.30' 'pandas>=2.2.2'
 test-oldest: servers | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python $(addprefix --requirement ,$(REQUIREMENTS))
 	$(BIN)/uv pip install --quiet --python .venv-oldest/bin/python --upgrade --resolution lowest-direct \
-		--editable . --requirement pyproject.toml --all-extras 'opentelemetry-sdk>=1.30'
+		--editable . --requirement pyproject.toml --all-extras $(OLDER_WITH_THEM)
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv-oldest/bin/python -m pytest --quiet --numprocesses 2
 
 # The peers get an environment of their own. LiteLLM asks for an older tokenizers, which its cache does not use.
@@ -80,10 +82,6 @@ PEERS := $(filter-out %/context.txt,$(wildcard benchmarks/requirements/*.txt))
 test-litellm: .venv-bench/installed
 	.venv-bench/bin/python -m pytest --quiet tests/integrations/through_litellm.py
 
-# DATA=FOLDER adds the benchmarks on public data. ONLY="core fleet" picks some.
-bench: .venv-bench/installed servers
-	.venv-bench/bin/python benchmarks/run.py $(if $(DATA),--data $(DATA)) $(ONLY)
-
 # The gateway's peers are programs, each in an environment of its own.
 .tools/peers/installed: $(wildcard benchmarks/requirements/gateway/*) | $(BIN)/uv
 	for peer in litellm headroom; do \
@@ -96,6 +94,7 @@ bench: .venv-bench/installed servers
 	cd $(@D)/portkey && $(NPM_INSTALL)
 	touch $@
 
-# DATA=FOLDER adds the comparison of --compact with Headroom.
-bench-gateway: install .tools/peers/installed
-	scripts/offline $(BIN)/python benchmarks/gateway.py $(if $(DATA),--data $(DATA))
+# DATA=FOLDER adds the benchmarks on public data. ONLY="core fleet" picks some.
+GATEWAY_PEERS := $(if $(filter gateway,$(or $(ONLY),gateway)),.tools/peers/installed)
+bench: .venv-bench/installed $(GATEWAY_PEERS) servers
+	.venv-bench/bin/python benchmarks/run.py $(if $(DATA),--data $(DATA)) $(ONLY)

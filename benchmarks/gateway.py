@@ -2,8 +2,8 @@
 
     scripts/offline python benchmarks/gateway.py [--quick] [--peers FOLDER] [--data FOLDER] [PART ...]
 
-`make bench-gateway` installs the peers and runs it. A peer that is not in the folder is left out. The contenders take
-turns, request by request. Time added is a median latency less the stand-in's own. CPU time is the whole process's.
+`make bench ONLY=gateway` installs the peers and runs it. A peer that is not in the folder is left out. The contenders
+take turns, request by request. Time added is a median latency less the stand-in's own. CPU time is the whole process's.
 """
 
 import argparse
@@ -230,7 +230,7 @@ def main():
     peers = options.peers.absolute()
     present = {name for name in ("litellm", "portkey", "headroom") if (peers / name).exists()}
     if present and [name for _, name in socket.if_nameindex()] != ["lo"]:
-        print("The peers are left out: they run only under scripts/offline, as in `make bench-gateway`.")
+        print("The peers are left out: they run only under scripts/offline, as in `make bench`.")
         present = set()
     print(machine(), "\n")
 

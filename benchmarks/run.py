@@ -7,6 +7,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 WITHOUT_DATA = [
@@ -19,6 +20,7 @@ WITHOUT_DATA = [
     "ledger_kills",
     "ledger_size",
     "fleet",
+    "fleet_size",
     "fleet_faults",
     "interrupts",
     "feeds",
@@ -49,7 +51,9 @@ ON_DATA = [
     "context_lifetime",
     "blocks",
 ]
-TAKE_DATA_IF_GIVEN = ["reference"]
+TAKE_DATA_IF_GIVEN = ["gateway", "reference"]
+# These start other people's servers, which get no network but loopback.
+OFFLINE = ["gateway"]
 # Peers and frameworks must stay off the network.
 QUIET = {
     "DO_NOT_TRACK": "1",
@@ -76,8 +80,12 @@ def main():
         print(f"\n## {name}\n", flush=True)
         data = ["--data", options.data] if options.data and name in ON_DATA + TAKE_DATA_IF_GIVEN else []
         command = [sys.executable, Path(__file__).with_name(f"{name}.py"), *data]
+        if name in OFFLINE:
+            command.insert(0, Path(__file__).parent.parent / "scripts" / "offline")
+        started = time.monotonic()
         if subprocess.run(command, env=os.environ | QUIET).returncode:
             failed.append(name)
+        print(f"`{name}` took {time.monotonic() - started:.0f} s.", flush=True)
     sys.exit(f"These failed: {', '.join(failed)}." if failed else None)
 
 
