@@ -1,18 +1,39 @@
 """What a function amounts to: the digest of all that it can reach, and what to watch for a change in that."""
 
 import os
-import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from useby.core.base.codec import canonical, digest
 from useby.core.contract.code import modules
 from useby.core.contract.code.bytecode import read_code
 from useby.core.contract.code.captures import Captures
-from useby.core.contract.code.objects import is_ignored, process
+from useby.core.contract.code.objects import Token, is_ignored, process
 from useby.core.contract.code.origins import origin_of
 from useby.core.contract.code.reach import Reach
+from useby.core.contract.code.shared import Diverged, OwnReach, SharedWalk, walks_from
 from useby.core.contract.code.state import State
 from useby.core.contract.code.watches import Watches
+
+T = TypeVar("T")
+
+
+class _Walked(NamedTuple):
+    code: str
+    reach: Reach
+    watches: Watches
+    shared: SharedWalk
+    has_failed: bool = False
+
+
+class _Environment(NamedTuple):
+    """The names that some code may read from its environment."""
+
+    variables: frozenset[str]
+    read_by_code: list[str]
+    with_env_files: list[modules.Source]
 
 
 class Fingerprint:
@@ -27,7 +48,7 @@ class Fingerprint:
         self.captured = Captures(body, tokens=tokens)
         self.captures = self.captured.digest
         self._classes = list(classes)
-        self._walk_result: tuple[str, Reach, Watches] | None = None
+        self._walk_result: _Walked | None = None
 
     @property
     def own_code(self) -> str:
@@ -38,45 +59,74 @@ class Fingerprint:
     @property
     def code(self) -> str:
         """The digest of all the code and settings that it can reach."""
-        return self._walked()[0]
+        return self._walked().code
 
     @property
     def reach(self) -> Reach:
         """What else the walk found."""
-        return self._walked()[1]
+        return self._walked().reach
 
     @property
     def watches(self) -> Watches:
         """They hold for as long as this reading does."""
-        return self._walked()[2]
+        return self._walked().watches
 
-    def _walked(self) -> tuple[str, Reach, Watches]:
+    def _walked(self) -> _Walked:
         # Not a `cached_property`: before Python 3.12, that would hold one lock across every function's walk.
         if self._walk_result is None:
-            self._walk_result = self._walk_until_settled()
+            self._walk_result = self._walk()
         return self._walk_result
 
-    def _walk_until_settled(self) -> tuple[str, Reach, Watches]:
+    def _walk(self) -> _Walked:
+        finished = self._finished_walks()
+        for earlier in list(finished):
+            if earlier.holds():
+                with suppress(Diverged):
+                    return self._walk_beside(earlier)
+            else:
+                with suppress(ValueError):  # another thread was first
+                    finished.remove(earlier)
         # A name may be described before the code that changes it is met. The walk is then made again without it.
         known_state = State()
         while True:
             known_before = len(known_state)
-            watches = Watches()
-            reach = Reach(watches, known_state)
-            try:
-                code = self._walk(reach, watches)
-            except Exception as error:  # an object that is like no other must not make the call fail
-                reach.why_cut_short = f"its code could not all be read ({error!r})"
-                return self.own_code, reach, watches
+            walked = self._walk_beside(SharedWalk(known_state))
+            if walked.has_failed:
+                return walked
             if len(known_state) == known_before:
-                return code, reach, watches
+                walked.shared.is_finished = True
+                finished.appendleft(walked.shared)
+                return walked
 
-    def _walk(self, reach: Reach, watches: Watches) -> str:
+    def _finished_walks(self) -> deque[SharedWalk]:
+        """Those of earlier definitions that began at the same code."""
+        own = OwnReach(Watches())
+        with suppress(Exception):  # the walk itself will meet it again, and say so
+            self._add_starting_points(own)
+        return walks_from(frozenset(own.starts))
+
+    def _walk_beside(self, shared: SharedWalk) -> _Walked:
+        watches = Watches()
         watches.entry(process, "epoch")
         for cell, value in self.captured.cells:
             watches.attribute(cell, "cell_contents", value)
+        own = OwnReach(watches)
+        try:
+            self._add_starting_points(own)
+            parts = own.run_beside(shared)
+        except Diverged:
+            raise
+        except Exception as error:  # an object that is like no other must not make the call fail
+            own.why_cut_short = f"its code could not all be read ({error!r})"
+            own.include(shared)
+            return _Walked(self.own_code, own, watches, shared, has_failed=True)
+        own.include(shared)
+        code = self.own_code if self._is_shallow else digest(canonical([parts, sorted(own.mocks)]))
+        return _Walked(code, own, watches, shared)
+
+    def _add_starting_points(self, reach: Reach) -> None:
         if self._is_shallow:
-            return self.own_code
+            return
         for function in self.captured.functions:
             reach.add_function(function)
         for body in self.captured.functions[:1]:  # its defaults are keyed as arguments, but may have code of their own
@@ -87,19 +137,14 @@ class Fingerprint:
             reach.add_value(name, value, is_captured=True)
         for each in self._classes:
             reach.add_value("argument", each)
-        parts: list[object] = [reach.run()]
-        # A module that a function imports may not be loaded yet. Its source stands for it, loaded or not.
-        for name, source in sorted(modules.sources_imported_by(reach.imports).items()):
-            parts.append(source.digest)
-            if source.is_newer_than_process and name in sys.modules:  # what runs here may not be what the file says
-                parts.append(process["token"])
-        # Once it is loaded, it is walked too, for the context variables and mocks in it.
-        for name in sorted(filter(modules.application_file, reach.imports)):
-            if watches.entry(sys.modules, name) is sys.modules.get(name):
-                reach.add_value(name, sys.modules[name])
-        if reach.imports:
-            reach.run()
-        return digest(canonical([parts, sorted(reach.mocks)]))
+
+    def _derived(self, key: Hashable, derive: Callable[[], T]) -> T:
+        """What `derive` gave for an earlier definition that shares this one's walk, or else gives now."""
+        derived = self._walked().shared.derived
+        if key not in derived:
+            derived[key] = derive()
+        found: T = derived[key]
+        return found
 
     def origins(self) -> str | None:
         """The digest of the statements that made the library objects that it names, and of all that those name.
@@ -108,8 +153,13 @@ class Fingerprint:
         """
         if not self.reach.has_opaque_objects:
             return None
+        found, why_cut_short, tokens = self._derived(("origins", frozenset(self.reach.made)), self._read_origins)
+        self.reach.why_cut_short = self.reach.why_cut_short or why_cut_short
+        self.reach.tokens += tokens
+        return found
+
+    def _read_origins(self) -> tuple[str, str | None, list[Token]]:
         reach = Reach(Watches(), State())
-        reach.tokens = self.reach.tokens
         statements: dict[str, list[str]] = {}
         pending = dict(self.reach.made)
         code = None
@@ -124,11 +174,25 @@ class Fingerprint:
                 pending = {label: place for label, place in reach.made.items() if label not in statements}
         except Exception as error:  # as in the main walk
             reach.why_cut_short = f"its objects could not all be read ({error!r})"
-        self.reach.why_cut_short = self.reach.why_cut_short or reach.why_cut_short
-        return digest(canonical([statements, code]))
+        return digest(canonical([statements, code])), reach.why_cut_short, reach.tokens
 
     def environment(self) -> dict[str, str]:
         """A digest of each environment variable that is set, and each `.env` file, that the code's modules name."""
+        variables = frozenset(os.environ)  # a text in the code counts as a name only if such a variable is set
+        key = ("environment", frozenset(self.reach.namespaces), self.reach.has_opaque_objects, variables)
+        named = self._derived(key, self._read_environment)
+        for name in named.read_by_code:
+            self.watches.variable(name)
+        found = {
+            f"environment variable {name}": digest(canonical(os.environ[name]))
+            for name in sorted(named.variables & variables)
+            if not is_ignored(name) and not name.startswith("USEBY_")
+        }
+        if files := sorted({each for source in named.with_env_files for each in modules.read_env_files(source)}):
+            found["settings files"] = digest(canonical(files))
+        return found
+
+    def _read_environment(self) -> _Environment:
         reach = self.reach
         own = [namespace.get("__file__") for namespace in reach.namespaces.values()]
         sources = [source for file in own if isinstance(file, str) and (source := modules.read_source(file))]
@@ -140,17 +204,8 @@ class Fingerprint:
                         further.update(modules.imported_names(statement, namespace.get("__package__") or ""))
         sources += modules.sources_imported_by(further).values()
         read_by_code = self._variables_read_by_code()
-        for name in sorted(read_by_code):
-            self.watches.variable(name)
-        names = read_by_code.union(*(source.variables for source in sources))
-        found = {
-            f"environment variable {name}": digest(canonical(os.environ[name]))
-            for name in sorted(names.intersection(os.environ))
-            if not is_ignored(name) and not name.startswith("USEBY_")
-        }
-        if files := sorted({each for source in sources for each in modules.read_env_files(source)}):
-            found["settings files"] = digest(canonical(files))
-        return found
+        variables = frozenset(read_by_code.union(*(source.variables for source in sources)))
+        return _Environment(variables, sorted(read_by_code), [source for source in sources if source.env_files])
 
     def _variables_read_by_code(self) -> set[str]:
         """Those that a function may read while it runs, so that a change in this process counts too."""

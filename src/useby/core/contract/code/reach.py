@@ -287,22 +287,18 @@ class Reach:
 
     def _describe_function(self, function: FunctionType, room: int) -> object:
         label = class_name(function)  # type: ignore[arg-type]
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         # `singledispatch` keeps its functions in `registry`.
         inside = [function.__dict__.get("__wrapped__"), function.__dict__.get("registry")]
         if not is_application(function.__globals__):  # it may be a decorator, with the application's function inside
-            inside += filter(members.is_application_function, map(objects.cell_value, cells.values()))
+            inside += filter(members.is_application_function, map(objects.cell_value, function.__closure__ or ()))
             return [label, [self._describe(label, each, False, room) for each in inside]]
         self._enter_later(function)
         facts = read_code(function.__code__)
         found = [self._describe(label, each, False, room) for each in inside]
-        captured = [
-            (name, objects.cell_value(cell)) for name, cell in cells.items() if name not in facts.cells_assigned
-        ]
-        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-        defaults = list(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
-        defaults += (function.__kwdefaults__ or {}).items()
-        for name, value in (*captured, *defaults):
+        held = _held_by(function)
+        if held:
+            self._watches.contents(partial(_held_by, function))
+        for name, value in held:
             place = f"{label}.{name}"
             is_state = name in facts.locals_changed and issubclass(
                 type(value), CONTAINERS
@@ -326,31 +322,31 @@ class Reach:
     def _describe_items(self, label: str, container: Any, is_captured: bool, room: int) -> object:
         if is_captured:
             return self._describe_state(label, container)
-        if is_plain([container]) or len(objects.items_of(container, _MOST_ITEMS + 1)) > _MOST_ITEMS:
-            with suppress(Unencodable, RuntimeError):
-                return digest(canonical(container, keep_order=True))
+        is_data = is_plain([container]) or len(objects.items_of(container, _MOST_ITEMS + 1)) > _MOST_ITEMS
+        if is_data and (data := self._describe_data(container)) is not None:
+            return data
         described = []
-        for key, item in objects.items_of(container, _MOST_ITEMS):
+        for key, item in self._watches.contents(partial(objects.items_of, container, _MOST_ITEMS)):
             place = f"{label}[{key!r}]" if type(key) in (str, int) else label
             described.append([self._describe(label, key, False, room), self._describe(place, item, False, room)])
         return sorted(map(canonical, described)) if issubclass(type(container), set | frozenset) else described
 
     def _describe_state(self, label: str, value: object) -> object:
         """Only the code inside it, as in a table of functions that a decorator fills."""
-        items = objects.items_of(value, _MOST_ITEMS) if issubclass(type(value), CONTAINERS) else []
-        tables = [
-            [constant_digest(key), self._describe(label, item)] for key, item in items if members.holds_code(item)
-        ]
-        return sorted(map(canonical, tables))
+        items = self._watches.contents(partial(_code_in, value)) if issubclass(type(value), CONTAINERS) else []
+        return sorted(canonical([constant_digest(key), self._describe(label, item)]) for key, item in items)
+
+    def _describe_data(self, value: object) -> str | None:
+        """The digest of its encoding, or None if it has none."""
+        return self._watches.contents(lambda: [(None, _digest_of_data(value))])[0][1]
 
     def _describe_library_object(self, label: str, value: object, is_captured: bool, room: int) -> object:
         """Its data if it is no more than data, and otherwise the application's functions that it wraps."""
         if not is_captured:
             if (constant := constant_digest(value)) is not None:
                 return constant
-            if field_names(type(value)) is not None:
-                with suppress(Unencodable, RuntimeError):
-                    return digest(canonical(value, keep_order=True))
+            if field_names(type(value)) is not None and (data := self._describe_data(value)) is not None:
+                return data
         self.has_opaque_objects |= not issubclass(type(value), Logger) and type(value) is not object
         wrapped = {
             name: each
@@ -380,6 +376,9 @@ class Reach:
             name for name in names if name in implicit or ((is_whole or name in self._names) and _is_ordinary(name))
         }
         new = sorted(wanted - holder.visited)
+        if not holder.visited:  # a member that is added later has no watch of its own
+            attributes = vars(value) if issubclass(type(value), type) else objects.attributes_of(value)
+            self._watches.contents(lambda: [(None, len(attributes))])
         holder.visited.update(["", *new])
         for name in new:
             if objects.is_ignored(name):
@@ -428,6 +427,27 @@ class Reach:
 
 
 _WRITTEN_IN_C = frozenset({type(str.join), type(str.__add__), type(dict.__dict__["fromkeys"]), BuiltinFunctionType})
+
+
+def _held_by(function: FunctionType) -> list[tuple[str, object]]:
+    """Its captured values and its defaults, by name."""
+    code = function.__code__
+    assigned = read_code(code).cells_assigned
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    held = [(name, objects.cell_value(cell)) for name, cell in cells if name not in assigned]
+    held += zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+    held += (function.__kwdefaults__ or {}).items()
+    return held
+
+
+def _code_in(container: object) -> list[tuple[object, object]]:
+    return [(key, item) for key, item in objects.items_of(container, _MOST_ITEMS) if members.holds_code(item)]
+
+
+def _digest_of_data(value: object) -> str | None:
+    with suppress(Unencodable, RuntimeError):
+        return digest(canonical(value, keep_order=True))
+    return None
 
 
 def _module_of(namespace: Namespace) -> str:

@@ -4,9 +4,9 @@ This runs on every hit, so it only compares identities.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from useby.core.contract.code.objects import MISSING
 
@@ -18,6 +18,7 @@ _LOOKS_BEFORE_SKIPPING = 100
 
 _Entry = tuple[Mapping[str, Any], str, object]
 _Attribute = tuple[object, str, object]
+_Items = TypeVar("_Items", bound=Sequence[tuple[object, object]])
 
 
 class Watches:
@@ -29,6 +30,7 @@ class Watches:
         self._distant_entries: list[_Entry] = []
         self._distant_attributes: list[_Attribute] = []
         self._variables: list[tuple[str, str | None]] = []
+        self._contents: list[tuple[Callable[[], Any], Any]] = []
         self._known: set[tuple[int, str]] = set()
         self._pause = 0.0
         self._distant_due_at = 0.0
@@ -53,6 +55,20 @@ class Watches:
         if name not in dict(self._variables):
             self._variables.append((name, os.environ.get(name)))
 
+    def contents(self, read: Callable[[], _Items]) -> _Items:
+        """Give the keys and items that `read` does. They may change in place, which only `contents_hold` looks for."""
+        items = read()
+        self._contents.append((read, items))
+        return items
+
+    def include(self, other: "Watches") -> None:
+        """Watch the names that `other` does too."""
+        self._entries += other._entries
+        self._attributes += other._attributes
+        self._distant_entries += other._distant_entries
+        self._distant_attributes += other._distant_attributes
+        self._pause += other._pause
+
     def _is_new(self, holder: object, name: str) -> bool:
         if (id(holder), name) in self._known:
             return False
@@ -75,6 +91,24 @@ class Watches:
             if self._looks >= _LOOKS_BEFORE_SKIPPING:
                 self._distant_due_at = now + self._pause
         return True
+
+    def contents_hold(self) -> bool:
+        """Whether nothing has changed in place. This is too slow for a hit, and is asked for a new definition."""
+        return all(_are_same_items(read(), items) for read, items in self._contents)
+
+
+def _are_same_items(now: Sequence[tuple[object, object]], then: Sequence[tuple[object, object]]) -> bool:
+    if len(now) != len(then):
+        return False
+    for (key, item), (old_key, old_item) in zip(now, then, strict=True):
+        if not (_is_same(key, old_key) and _is_same(item, old_item)):
+            return False
+    return True
+
+
+def _is_same(now: object, then: object) -> bool:
+    """An index, a count or a digest is made anew each time that it is read."""
+    return now is then or (type(now) in (int, str) and type(then) is type(now) and now == then)
 
 
 def _are_unchanged(entries: list[_Entry], attributes: list[_Attribute]) -> bool:
