@@ -76,7 +76,9 @@ def test_the_file_overrides_the_code_name_by_name(store_url, clock, saved):
         ('[tools]\nvolatility = "static"', "expected a table"),
         ('[[tools]]\nvolatility = "static"', r"\[tools.NAME\]"),
         ("[tools.stock]\n[actions.stock]", "two entries"),
-        ('[actions.stock]\nwrites = "stock"', "the code makes it a tool"),
+        ('[actions.stock]\nwrites = "stock"', r"Move it to \[tools\]"),
+        ("compact = true", "compact needs a heading above it"),
+        ("[gateway]\ncompact = True", "line 2.*compact = true"),
         ('[tools.stock]\nreads = "stock:{skus}"', "Did you mean 'sku'"),
     ],
 )

@@ -134,6 +134,8 @@ def test_class_and_static_methods(store_url):
         ("tool", {"window": "PT7M"}, "must divide a day"),
         ("tool", {"volatility": "real-time", "ttl": 5}, "no lifetime"),
         ("tool", {"reads": "stock:{skus}"}, "Did you mean 'sku'"),
+        ("tool", {"reads": "cart:{tennant}"}, "Did you mean 'tenant'"),
+        ("tool", {"writes": "stock"}, "It is an option of @cache.action"),
         ("tool", {"reads": "stock:{sku"}, "not a template"),
         ("tool", {"reads": "cart:{tenant}", "shared": "all"}, "names the tenant"),
         ("tool", {"ignore": ["client"]}, "not an argument"),

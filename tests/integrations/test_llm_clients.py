@@ -320,3 +320,8 @@ def test_an_agents_labels_cost_no_model_call_and_an_undeclared_tool_is_noticed(c
             assert (result.data, "not stored" in result.reason) == ("Five.", not is_declared), result.reason
             clock.advance(60)
         assert len(server.requests) == 2
+
+
+def test_wrap_names_its_arguments_order_if_they_are_swapped(cache):
+    with pytest.raises(useby.ContractError, match="the client and then a useby"):
+        wrap(cache, object(), volatility="hours-fresh")

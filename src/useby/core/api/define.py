@@ -34,7 +34,9 @@ def define(
     name = in_code.get("name") or default_name(body)
     for section, other in SECTIONS.items():
         if other != kind and (other, name) in file:
-            raise ContractError(f"The contract file lists {name} under [{section}], but the code makes it a {kind}.")
+            raise ContractError(
+                f"The contract file lists {name} under [{section}]. Move it to [{kind}s], as in the code."
+            )
     contract = make_contract(kind, name, in_code, file.get((kind, name), {}))
     # Functions of one name in two modules are told apart, unless the user has chosen that name.
     label = in_code.get("name")

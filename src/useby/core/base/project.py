@@ -107,6 +107,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         at = re.search(r"at line (\d+)", str(error))
         shown = "The line is " + repr(text.split("\n")[int(at[1]) - 1][:120]) + ". " if at else ""
         raise ContractError(
-            f'{path} is not valid TOML: {error}. {shown}Text needs straight quotes, as in ttl = "15m".'
+            f"{path} is not valid TOML: {error}. {shown}A line is a [heading], or an option such as "
+            'ttl = "15m" or compact = true, with straight quotes and plain spaces.'
         ) from error
     return document

@@ -37,13 +37,14 @@ class Arguments:
             name: value for name, value in keywords.items() if name not in contract.key and not _encodes(value)
         }
 
-    def check_names(self, names: Iterable[str], option: str) -> None:
-        """Raise if an option names something that no call could pass."""
+    def check_names(self, names: Iterable[str], option: str, *, also: Iterable[str] = ()) -> None:
+        """Raise if an option names something that no call could pass, and that is not in `also`."""
+        known = dict.fromkeys([*self.names, *also])
         for name in names:
-            if name not in self.names and not self._takes_any_keyword:
+            if name not in known and not self._takes_any_keyword:
                 raise ContractError(
                     f"{self._contract.name}: {option} names {name!r}, which is not an argument. "
-                    + did_you_mean(name, self.names)
+                    + did_you_mean(name, known)
                 )
 
     def _compile(self) -> Callable[..., dict[str, Any]]:

@@ -22,6 +22,8 @@ def load_contract_file(path: str | os.PathLike[str] | None) -> ContractFile:
         return {}
     entries: ContractFile = {}
     for section, tables in read_toml(path).items():
+        if not isinstance(tables, dict | list):
+            raise ContractError(f"{path}: {section} needs a heading above it, such as [gateway] or [tools.NAME].")
         heading = one_of(section, [*SECTIONS, *_OTHER_SECTIONS], f"{path}: the section")
         if heading in _OTHER_SECTIONS:
             continue

@@ -318,12 +318,18 @@ _READERS: dict[str, Callable[[Any, str], Any]] = {
 }
 
 
+def _advice_on_unknown(option: str, kind: Kind) -> str:
+    if takers := [f"@cache.{other}" for other in ("tool", "answer", "action") if option in OPTIONS[other]]:
+        return f"It is an option of {' and '.join(takers)}."
+    return did_you_mean(option, OPTIONS[kind])
+
+
 def read_options(kind: Kind, options: Mapping[str, object], where: str) -> dict[str, Any]:
     """Check each option alone, and give it its one spelling."""
     read = {}
     for option, value in options.items():
         if option not in OPTIONS[kind]:
-            raise ContractError(f"{where}: unknown option {option!r}. {did_you_mean(option, OPTIONS[kind])}")
+            raise ContractError(f"{where}: unknown option {option!r}. {_advice_on_unknown(option, kind)}")
         if value is not None:
             read[option] = _READERS[option](value, f"{where}: {option}") if option in _READERS else value
     return read

@@ -117,7 +117,7 @@ class Tagger:
             is_by_name = taken.keys() <= {*arguments.names, "tenant"} and all(p.kind in _NAMED for p in taken.values())
             self.sees_past_key = bool(altered & taken.keys() if is_by_name else altered)
             names = {"tenant"} & set(taken)
-        arguments.check_names(sorted(names - {"tenant"}), option)
+        arguments.check_names(sorted(names), option, also=["tenant"])
         self.names_tenant = "tenant" in names and "tenant" not in arguments.names
         if self.names_tenant and contract.shared == "all":
             raise ContractError(f'{self._where} names the tenant, which shared="all" leaves out.')

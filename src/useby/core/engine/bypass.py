@@ -68,6 +68,7 @@ def require_tenant(call: Call) -> None:
     function = call.function
     if call.engine.require_tenant and call.key_scope.tenant is None and function.contract.shared != "all":
         raise ContractError(
-            f"{function.name} was called with no tenant. Call it inside cache.scope(tenant=...), "
-            'or give it shared="all" if every tenant may see the same value.'
+            f"{function.name} was called with no tenant. Call it inside cache.scope(tenant=...). "
+            "In a web service, add ScopeMiddleware, so that the scope covers the whole request. "
+            'If every tenant may see the same value, give it shared="all".'
         )

@@ -7,6 +7,8 @@ key, and `review.py` decides whether its reply is kept. What each API means is i
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
+from useby.cache import Cache
+from useby.core.errors import ContractError
 from useby.core.ext import ToolOptions, units
 from useby.integrations.llm.clients import attach
 from useby.integrations.llm.model_cache import ModelCache, Rewrite, require_llm_extra
@@ -15,7 +17,6 @@ from useby.integrations.llm.review import Exchange, Observer
 from useby.providers import Reply, Usage
 
 if TYPE_CHECKING:
-    from useby.cache import Cache
     from useby.context import PrefixDoctor
 
 __all__ = ["Exchange", "Reply", "Usage", "wrap"]
@@ -25,7 +26,7 @@ Client = TypeVar("Client")
 
 def wrap(
     client: Client,
-    cache: "Cache",
+    cache: Cache,
     *,
     account: str | None = None,
     pure_tools: Iterable[str] = (),
@@ -65,6 +66,10 @@ def wrap(
     Raises:
         ContractError: If the client is of another kind, or an option is wrong.
     """
+    if not isinstance(cache, Cache):
+        raise ContractError(
+            f"wrap takes the client and then a useby.Cache, but was given {type(cache).__name__} second."
+        )
     require_llm_extra()
     model_cache = ModelCache(
         cache,
