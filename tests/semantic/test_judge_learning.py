@@ -9,6 +9,7 @@ import pytest
 from gateway.gateways import Served, chat, said
 from typer.testing import CliRunner
 
+import useby
 from useby.cli import app
 from useby.testing.model_server import ModelServer
 
@@ -104,3 +105,62 @@ def test_the_gateway_takes_a_judge(judges, memory):
         replies = [said(gateway.ask(chat(text))) for text in texts]
         gateway.stop()
     assert replies == ["Reply 1", "Reply 1", "Reply 2"]
+
+
+def by_angle(text):
+    """A question such as "stock 30" has a topic, and lies at that many degrees."""
+    angle = np.radians(int(text.split()[1]))
+    return np.cos(angle), np.sin(angle)
+
+
+class ByFirstWord:
+    identity = "by first word"
+
+    def __init__(self, slips=()):
+        self.slips = slips
+
+    def compare(self, question, candidates):
+        return [question.split()[0] == each.split()[0] or (question, each) in self.slips for each in candidates]
+
+
+def test_a_yes_that_no_witness_bears_out_is_not_served(memory, make_ask):
+    ask = make_ask(memory, verify=ByFirstWord([("price 5", "stock 0")]), embedder=by_angle)
+    assert [ask.result(text).source for text in ("stock 0", "stock 10", "price 5")] == ["live", "semantic", "live"]
+
+
+def test_a_distant_answer_is_proposed_only_with_a_witness(memory, make_ask):
+    for questions, source in ((["stock 0", "stock 65"], "live"), (["stock 0", "stock 1", "stock 65"], "semantic")):
+        with memory.scope(tenant=source):
+            ask = make_ask(memory, verify=ByFirstWord(), embedder=by_angle)
+            assert [ask.result(text) for text in questions][-1].source == source
+
+
+def test_an_outdated_answers_rewordings_lead_to_the_one_that_replaced_it(cache, clock, make_ask):
+    levels = [5]
+
+    @cache.tool(volatility="days-fresh", reads="stock", versions={})
+    def stock() -> int:
+        return levels[-1]
+
+    def sell():
+        levels.append(levels[-1] - 1)
+        cache.invalidate("stock")
+        clock.advance(10)
+
+    ask = make_ask(cache, lambda question: f"{stock()} left", verify=ByFirstWord(), embedder=by_angle)
+    assert ask("stock 0") == ask("stock 50") == ask("stock -50") == "5 left"
+    # Each pair is too far apart for one to propose the other.
+    for runs, matches in (("stock 55", "stock -55"), ("stock -58", "stock 58"), ("stock 0", "stock 100")):
+        sell()
+        assert ask.result(runs).source == "live"
+        result = ask.result(matches)
+        assert (result.data, result.matched) == (f"{levels[-1]} left", runs)
+
+
+def test_one_principal_does_not_get_anothers_verdicts(memory, make_ask):
+    ask = make_ask(memory, verify=lambda stored, asked: useby.principal() == "ann", embedder=by_angle)
+    for principal, source in (("ann", "semantic"), ("bob", "live")):
+        with memory.scope(tenant="acme", principal=principal):
+            ask("stock 0")
+            assert "has not yet been asked" in str(ask.explain("stock 10"))
+            assert ask.result("stock 10").source == source

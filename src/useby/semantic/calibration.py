@@ -50,7 +50,7 @@ async def score_by_judge(pair: Labelled, embedder: Embedder, judge: CheckedJudge
     if a == b:
         return Scored(pair, 1.0, 1.0)
     similarity = float(embedder.text(a) @ embedder.text(b))
-    if similarity < votes.LEAST_SIMILARITY or max(len(a), len(b)) > LONGEST_QUESTION:
+    if similarity < votes.LEAST_ALONE or max(len(a), len(b)) > LONGEST_QUESTION:
         return Scored(pair, 0.0, similarity)
     ruling = (await judge.ask(b, [a], lambda *_: True, lambda reply: reply))[a]
     return Scored(pair, ruling.chance or 0.0, similarity, ruling.usd)

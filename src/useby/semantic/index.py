@@ -32,6 +32,7 @@ class StoredQuestion(Struct, frozen=True, array_like=True, gc=False):
 
     key: str
     question: str
+    group: str = ""  # it shares this with the questions whose outdated answers its own has replaced
 
 
 class IndexedQuestion(Struct, frozen=True, array_like=True, gc=False):

@@ -2,12 +2,16 @@
 
 A candidate is served on the judge's yes, or where the judge has agreed with matches like it often enough for
 `max_error` to hold. Nothing is served against a verdict.
+
+When the judge says yes to an answer whose inputs have changed, the body runs, and its answer replaces the old one as
+the latest of that group. What the judge has said of the group's rewordings then leads to the new answer.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from useby.core.ext import finder
+from useby.core.ext import Entry, Notes, codec, finder, tenant_prefix
 from useby.semantic import verifier
 from useby.semantic.index import Index, IndexedQuestion, Neighbours, StoredQuestion
 from useby.semantic.judge import CheckedJudge, Wait
@@ -15,7 +19,7 @@ from useby.semantic.learning import Features
 from useby.semantic.panel import Panel
 from useby.semantic.search import SemanticSearch
 from useby.semantic.verdicts import Verdicts
-from useby.semantic.votes import VOTERS, Votes
+from useby.semantic.votes import VOTERS, Votes, as_stored
 
 LONGEST_QUESTION = 8_000  # characters
 DEFAULT_TIMEOUT = 5.0
@@ -46,7 +50,7 @@ class JudgedSearch(SemanticSearch):
 
     @cached_property
     def _reworded(self) -> Neighbours:
-        return self._nearest_in(self._rewordings, VOTERS) if self._neighbours else []
+        return self._others(self._nearest_in(self._rewordings, VOTERS)) if self._neighbours else []
 
     @cached_property
     def _gone(self) -> set[str]:
@@ -54,19 +58,29 @@ class JudgedSearch(SemanticSearch):
 
     @cached_property
     def _votes(self) -> Votes:
-        return Votes(self._neighbours, self._reworded)
+        return Votes(self._neighbours, self._reworded, self._latest.get)
+
+    @cached_property
+    def _latest(self) -> Notes[StoredQuestion]:
+        """By group, the question that has its newest answer."""
+        space = f"{tenant_prefix(self._call.key_scope.tenant)}latest:{codec.digest(self._scope)}"
+        return self._engine.notes(space, StoredQuestion)
+
+    @cached_property
+    def _ranked(self) -> list[StoredQuestion]:
+        return [match for match in self._votes.ranked if match.key != self._key]
 
     @cached_property
     def _verdicts(self) -> Verdicts:
         return Verdicts(self._call, self._judge.identity, self._question)
 
     def _choose(self) -> list[finder.Candidate]:
-        if not self._votes.ranked:
+        if not self._ranked:
             return []
         self.refusals.clear()
         self._verdicts.read()
         accepted = []
-        for match in self._votes.ranked:
+        for match in self._ranked:
             if (ruling := self._verdicts.on(match.question)) is None:
                 continue
             words = ruling.in_words(self.floor)
@@ -74,12 +88,13 @@ class JudgedSearch(SemanticSearch):
                 accepted.append(finder.Candidate(match.key, match.question, ruling.chance or 0.0, words))
             else:
                 self.refusals.append(f"It does not match {match.question!r}: {words}.")
-        self._unruled = [each for each in self._votes.ranked if not self._verdicts.on(each.question)][:_MOST_UNDECIDED]
+        self._unruled = [each for each in self._ranked if not self._verdicts.on(each.question)][:_MOST_UNDECIDED]
         if not (accepted or self.refusals) and (found := self._learned() or self._same_as_a_rewording()):
-            return [found]
+            return [] if found.key in self._outdated else [found]
         if not accepted and (waiting := self.undecided()):
             self.refusals.append(f"The judge has not yet been asked about {waiting[0].question!r}.")
-        return sorted(accepted, key=lambda candidate: -candidate.chance)
+        untried = [candidate for candidate in accepted if candidate.key not in self._outdated]
+        return sorted(untried, key=lambda candidate: -candidate.chance)
 
     def undecided(self) -> list[finder.Candidate]:
         if not self._unruled or self._is_barred:
@@ -93,16 +108,17 @@ class JudgedSearch(SemanticSearch):
     @cached_property
     def _leader(self) -> StoredQuestion | None:
         """The answer with most votes, if it might be served unasked: it has witnesses, and the rules have no veto."""
-        if not self._resources.max_error or not self._votes.ranked:
+        if not self._resources.max_error or not self._ranked:
             return None
-        leader = self._votes.ranked[0]
-        supporters = self._votes.supporters(leader)[:_MOST_SUPPORTERS_TRIED]
+        leader = self._ranked[0]
+        # Inherited votes do not count here, or one stray yes would hand all of them to another question's answer.
+        supporters = self._votes.direct_supporters(leader.key)[:_MOST_SUPPORTERS_TRIED]
         if len(supporters) <= _WITNESSES or all(verifier.forbids(self._question, each.question) for each in supporters):
             return None
         return leader
 
     def _learned_from(self) -> Features | None:
-        return None if self._leader is None else self._votes.features(self._leader)
+        return None if self._leader is None else self._votes.features(self._leader.key)
 
     def _learned(self) -> finder.Candidate | None:
         if (chance := self._learned_chance()) is None or self._leader is None:
@@ -138,7 +154,7 @@ class JudgedSearch(SemanticSearch):
     def _panel(self) -> Panel:
         witnesses: dict[str, Sequence[str]] = {}
         for candidate in self._referred:
-            supporters = self._votes.supporters(StoredQuestion(candidate.key, candidate.question))
+            supporters = self._votes.supporters(candidate.key)
             others = [voter.question for voter in supporters if voter.question != candidate.question]
             witnesses[candidate.question] = others[: 1 if witnesses else _WITNESSES]
         return Panel(witnesses, self.floor)
@@ -153,11 +169,26 @@ class JudgedSearch(SemanticSearch):
         verdicts = self._panel.conclude(self._rulings)
         self._verdicts.add(verdicts)
         if self._leader is not None and self._leader.key == self._referred[0].key:
-            self._record(self._votes.features(self._leader), self._panel.bears_out_first(self._rulings))
+            self._record(self._votes.features(self._leader.key), self._panel.bears_out_first(self._rulings))
         allowed = {question for question, ruling in verdicts.items() if ruling.is_yes(self.floor)}
         keys = {candidate.key for candidate in self._referred if candidate.question in allowed}
-        if matches := tuple(match for match in self._votes.ranked if match.key in keys):
-            # Its vote ends with the last of those answers, and no supporter ends before the answer that it supports.
-            until = max(min(voter.until for voter in self._votes.supporters(match)) for match in matches)
+        if matches := tuple(match for match in self._ranked if match.key in keys):
+            # Its vote lasts as long as the others for those answers do.
+            until = max(voter.until for match in matches for voter in self._votes.supporters(match.key))
             known = IndexedQuestion(self._key, self._question, until, "", (), matches)
             self._rewordings.add(known, self._embedded[1], self._engine.clock())
+
+    def _groups(self, entry: Entry) -> tuple[str, ...]:
+        """Make the new answer the latest of this question's own group, and of the outdated ones that matched it."""
+        own = [as_stored(known) for _, known in self._nearest if known.key == self._key]
+        groups = [each.group for each in own]
+        # An answer about the present soon ends, and the votes would end with it.
+        if self._outdated and self.deadline(entry.made_at, has_read_tool=True) == math.inf:
+            for match in self._ranked:
+                ruling = self._verdicts.on(match.question)
+                if match.key in self._outdated and ruling is not None and ruling.is_yes(self.floor):
+                    groups += [match.group, *self._votes.groups(match.key)]
+        for group in set(groups):
+            latest = StoredQuestion(self._key, self._question, groups[0])
+            self._latest.put(group, latest, entry.own_until - self._engine.clock())
+        return tuple(groups[:1])

@@ -22,7 +22,7 @@ class Panel:
 
     def is_needed(self, question: str, so_far: dict[str, Ruling]) -> bool:
         """For a judge of pairs, which is paid for each: whether its verdict on this one could still matter."""
-        if self._is_yes(self._first, so_far):
+        if self._is_yes(self._first, so_far):  # the surest yes there is, so a check would double the cost for little
             return False
         if question in self._witnesses[self._first]:
             return True
@@ -41,16 +41,15 @@ class Panel:
 
     def bears_out_first(self, rulings: dict[str, Ruling]) -> bool:
         """Whether the likeliest was right, for learning. If each stray no counted, nothing could be learned."""
+        if self._is_yes(self._first, rulings):
+            return not self._is_doubted(self._first, rulings)
         witnesses = self._witnesses[self._first]
-        return self._is_yes(self._first, rulings) or (
-            len(witnesses) > 1 and all(self._is_yes(each, rulings) for each in witnesses)
-        )
+        return len(witnesses) > 1 and all(self._is_yes(each, rulings) for each in witnesses)
 
     def _is_doubted(self, stored: str, rulings: dict[str, Ruling]) -> bool:
-        """Each further candidate is one more chance of a stray yes, so a yes to any but the likeliest needs support."""
-        if stored == self._first or not self._is_yes(stored, rulings):
-            return False
-        return any(each in rulings and not self._is_yes(each, rulings) for each in self._witnesses[stored])
+        """A yes that none of its witnesses bears out is likelier to be a slip than they all are."""
+        heard = [self._is_yes(each, rulings) for each in self._witnesses[stored] if each in rulings]
+        return self._is_yes(stored, rulings) and bool(heard) and not any(heard)
 
     def _is_yes(self, question: str, rulings: dict[str, Ruling]) -> bool:
         return question in rulings and rulings[question].is_yes(self._floor)

@@ -35,6 +35,7 @@ class SemanticSearch(ABC):
         self._key = call.key
         self._question = question
         self._scope = scope
+        self._outdated: set[str] = set()  # the keys of candidates that could not be renewed
         self._is_check = False  # whether a learned match was found, and is put to the test in place of being served
 
     @abstractmethod
@@ -84,12 +85,19 @@ class SemanticSearch(ABC):
         return self._resources.learner(self._call, self._embedded[0])
 
     @cached_property
-    def _neighbours(self) -> Neighbours:
+    def _nearest(self) -> Neighbours:
+        """This question is among them, if it has had an entry."""
         return [] if self._embedded is None else self._nearest_in(self._index, learning.NEIGHBOURS)
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return self._others(self._nearest)
 
     def _nearest_in(self, index: Index, count: int) -> Neighbours:
         assert self._embedded is not None
-        found = index.nearest(self._embedded[1], count, self._engine.clock())
+        return index.nearest(self._embedded[1], count, self._engine.clock())
+
+    def _others(self, found: Neighbours) -> Neighbours:
         return [(similarity, known) for similarity, known in found if known.key != self._key]
 
     def candidates(self) -> list[finder.Candidate]:
@@ -158,6 +166,9 @@ class SemanticSearch(ABC):
             if known.key == candidate.key:
                 self._index.remove(known, self._engine.clock())
         self._neighbours = [each for each in self._neighbours if each[1].key != candidate.key]
+
+    def is_outdated(self, candidate: finder.Candidate) -> None:
+        self._outdated.add(candidate.key)
 
     def answered(self, entry: Entry) -> None:
         # An answer that passes on a match would let matches drift, each from the last.

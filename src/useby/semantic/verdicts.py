@@ -1,6 +1,7 @@
 """Keeps a judge's verdicts in the store, so that no process pays twice for one pair of questions.
 
-A verdict is about two texts and not about any answer, so it outlives entries. It is never shared between tenants.
+A verdict is about two texts and not about any answer, so it outlives entries. It is shared only by those who share
+the entries: a judge runs in its caller's scope, and to find a verdict is to learn that someone has asked that question.
 """
 
 from useby.core.ext import Call, codec, tenant_prefix
@@ -15,7 +16,7 @@ class Verdicts:
 
     def __init__(self, call: Call, judge: str, question: str) -> None:
         self._notes = call.engine.notes(f"{tenant_prefix(call.key_scope.tenant)}verdicts:{judge}", dict[str, Ruling])
-        self._key = _digest(question)
+        self._key = codec.digest(call.key_scope.owner + codec.canonical(question))
         self._rulings: dict[str, Ruling] = {}
 
     def read(self) -> None:
@@ -33,4 +34,4 @@ class Verdicts:
 
 
 def _digest(question: str) -> str:
-    return codec.digest(question.encode(errors="surrogatepass"))
+    return codec.digest(codec.canonical(question))

@@ -85,6 +85,9 @@ class Search(Protocol):
     def is_gone(self, candidate: Candidate) -> None:
         """Its entry can never be served again."""
 
+    def is_outdated(self, candidate: Candidate) -> None:
+        """Its entry could not be renewed, so only its own body could make it again."""
+
     def answered(self, entry: Entry) -> None:
         """The body ran, and this is the call's own entry."""
 

@@ -69,7 +69,10 @@ async def _serve_best(io: IO, call: Call, search: Search, refresh: Refresh) -> R
         behind = _call_behind(call, candidate, lookup.entry)
         call.on_error(behind.let_go)
         found = await refresh(io, behind, lookup)
-        if found is not None and candidate.chance * found.confidence >= search.floor:
+        if found is None:
+            call.handover = behind.handover
+            await io.block(search.is_outdated, candidate)
+        elif candidate.chance * found.confidence >= search.floor:
             await io.block(search.served, candidate, found.entry)
             return _as_match(call, search, candidate, found)
     return None
