@@ -62,6 +62,19 @@ def test_an_answer_to_another_question_is_counted(day):
     assert (judged.mismatched, judged.calls[day.JUDGE_MODEL]) == (0, 1)
 
 
+def test_an_order_within_its_limit_is_placed_once_although_the_price_rose(day):
+    wordings = day.made_up_wordings()
+    stock, price = list(wordings)[:2]
+    one = day.Day(day.SETUPS[-1], wordings)
+    with one.cache:
+        one.follow_database()
+        one.agent.ask("north", "question", wordings[price][0])
+        one.shops.write("north", price)
+        before = one.shops.value("north", stock)
+        assert one.agent.order_within("north", "order", price.name, 1_000) == "ordered"
+        assert one.shops.value("north", stock) == before - 1
+
+
 def test_the_benchmark_runs_every_setup_and_survives_an_outage(day, monkeypatch, capsys, caplog):
     monkeypatch.setattr(sys, "argv", ["reference.py", "--questions", "30"])
     runpy.run_path(str(ROOT / "benchmarks" / "reference.py"), run_name="__main__")
@@ -73,4 +86,7 @@ def test_the_benchmark_runs_every_setup_and_survives_an_outage(day, monkeypatch,
     assert int(rows["+ wrapped client"]["Model calls"]) <= int(rows["tags + prompt cache"]["Model calls"])
     assert rows["all of it, with an hour's outage"]["Stale"] == "0"
     assert "Calls go to their sources until it is back" in caplog.text
+    assert "answer is live, and after a rollback it is live" not in output
+    assert "After a deploy, the same question's answer is live" in output
+    assert "is not ordered: the price is" in output
     assert "Replayed from PostgreSQL: " in output

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from contextlib import suppress
 
 import openai
 
@@ -55,6 +56,11 @@ class Agent:
                 sale = "UPDATE stock SET value = value - 1 WHERE shop = ? AND name = ? AND value > 0"
                 return "ordered" if database.execute(sale, [useby.tenant(), name]).rowcount else "sold out"
 
+        @cache.action(requires_fresh="price:{tenant}:{name}", idempotency_key="{ticket}")
+        def order_at_known_price(name: str, ticket: str) -> str:
+            """First the database is asked for the price, since even a feed may be a moment behind."""
+            return place_order(name, ticket)
+
         tools = {tool.__name__: tool for tool in (get_stock, get_price, get_article)}
         schemas = [schema_of(tool) for tool in tools.values()]
 
@@ -91,7 +97,9 @@ class Agent:
 
         self.cache = cache
         self.answer = answer
+        self.get_price = get_price
         self.place_order = place_order
+        self.order_at_known_price = order_at_known_price
 
     def ask(self, shop: str, ticket: str, question: str) -> useby.Result[str]:
         """Each ticket is recorded as a run, so that its answer can be replayed."""
@@ -102,3 +110,14 @@ class Agent:
         """It runs once for each ticket, however often it is retried."""
         with self.cache.scope(tenant=shop), self.cache.run(ticket):
             return self.place_order(product, ticket)
+
+    def order_within(self, shop: str, ticket: str, product: str, most_euros: int) -> str:
+        """An order that rests on a cached price. It is not placed if that price has since passed the limit."""
+        with self.cache.scope(tenant=shop), self.cache.run(ticket):
+            for _ in range(MOST_STEPS):
+                price = self.get_price(product)
+                if price is None or price > most_euros:
+                    return f"not ordered: the price is {price}"
+                with suppress(useby.StaleRead):  # the check has cached the new price, so look again
+                    return self.order_at_known_price(product, ticket)
+            return "not ordered: the price could not be checked"

@@ -100,15 +100,35 @@ class Day:
         if result.source != "live":
             self.reused = (event, ticket, result)
 
+    def deploy_and_roll_back(self) -> str:
+        """A new release shares no answer with the old one, whose own are still there after a rollback."""
+        event = self.reused[0]
+        self.agent.ask(event.shop, "before-deploy", event.words)
+        # As if the process had been started again on the same store, with USEBY_DEPLOY=v2.
+        with self.cache.override(self.cache.engine.store, deploy="v2", ledger="memory://"):
+            deployed = self.agent.ask(event.shop, "after-deploy", event.words)
+        rolled_back = self.agent.ask(event.shop, "after-rollback", event.words)
+        return f"the same question's answer is {deployed.source}, and after a rollback it is {rolled_back.source}."
+
+    def order_after_price_rise(self) -> str:
+        """The cached price is within the customer's limit. The true one is not, and no feed has said so yet."""
+        shop = self.reused[0].shop
+        topic = next(topic for topic in self.provider.topics.values() if topic.table == "price")
+        with self.cache.scope(tenant=shop):
+            limit = self.agent.get_price(topic.name)
+        self.shops.write(shop, topic)
+        return f"{topic.name}, for at most {limit}, is {self.agent.order_within(shop, 'limited', topic.name, limit)}."
+
     def dispute(self) -> str:
         """Three weeks on, a customer asks what they were told, and why."""
         event, ticket, then = self.reused
         self.clock.advance("21d")
+        usd_before = self.provider.usd
         self.shops.write(event.shop, event.topic)
         with self.cache.scope(tenant=event.shop), self.cache.replay(ticket):
             replayed = self.agent.answer.result(event.words)
         assert replayed.for_model() == then.for_model()
-        assert self.provider.usd == self.outcome.usd
+        assert self.provider.usd == usd_before
         return f"{event.words} {replayed.data} (as of {replayed.as_of:%Y-%m-%d %H:%M})"
 
 
@@ -157,7 +177,9 @@ def compare(wordings: Wordings, events: list[Event]) -> None:
             outcomes[setup] = day.run(events)
             print_row(setup.title, day.outcome)
             if setup is SETUPS[-1] and day.reused:
-                print(f"\nReplayed three weeks later: {day.dispute()}")
+                print(f"\nAfter a deploy, {day.deploy_and_roll_back()}")
+                print(f"After an unreported price rise: {day.order_after_price_rise()}")
+                print(f"Replayed three weeks later: {day.dispute()}")
     stack = outcomes[STACK]
     ours = outcomes[SETUPS[-1]]
     print(

@@ -57,6 +57,8 @@ class PartialCache(useby.Cache):
         return both(super().tool(**options), self.rival.tool(**options))
 
     def action(self, **options):
+        if "writes" not in options:  # a rival would have nothing to invalidate
+            return super().action(**options)
         return both(super().action(**options), self.rival.action(**options))
 
     def answer(self, **options):
