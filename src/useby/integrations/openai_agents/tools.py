@@ -11,6 +11,7 @@ from functools import cache as memoised
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from agents import ApplyPatchTool, CustomTool, FunctionTool, LocalShellTool, ShellTool, ToolOutputText
 from agents.function_schema import function_schema
@@ -48,6 +49,7 @@ _GUARD = ContextGuard(
     plumbing=("agents",),
     harmless=("tool_name", "tool_namespace", "qualified_tool_name", "tool_arguments"),
 )
+_whether_takes_context: WeakKeyDictionary[Callable[..., Any], bool] = WeakKeyDictionary()
 
 
 def wrap_tools(tools: Iterable[T], cache: "Cache", *, key: Key | None = None, label: bool = True) -> list[T]:
@@ -116,6 +118,13 @@ async def _resolved(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
+def _takes_context(code: Any) -> bool:
+    """The SDK builds a whole model to tell, which is too slow where tools are wrapped for each run."""
+    if code not in _whether_takes_context:
+        _whether_takes_context[code] = function_schema(code, strict_json_schema=False).takes_context
+    return _whether_takes_context[code]
+
+
 class _Invoker:
     """Takes the place of a function tool's `on_invoke_tool`. It is also the tool's `OutsideRun`."""
 
@@ -126,7 +135,7 @@ class _Invoker:
         code = _compat.function_of(original)
         sees_context = (
             not inspect.isroutine(code)
-            or function_schema(code, strict_json_schema=False).takes_context
+            or _takes_context(code)
             or tags_name_context(cache, original.qualified_name, original.params_json_schema)
         )
         self.tool = Tool(
