@@ -83,6 +83,24 @@ def test_a_conversation_takes_at_most_three_times_its_size(shape, in_run, key, m
     assert os.path.getsize("audit/ledger.db") < 3 * len(msgspec.json.encode(messages))
 
 
+def test_a_replay_holds_each_message_once_and_gives_its_steps_whole():
+    messages = [message(turn) for turn in range(60)]
+    with useby.Cache("memory://") as cache:
+        reply = chat(cache)
+        with cache.run("r"):
+            for turn in range(60):
+                reply(messages[: turn + 1])
+        tracemalloc.start()
+        with cache.replay("r") as replay:
+            held = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+            assert reply(messages[:59]) == "ok"
+            with pytest.raises(useby.ReplayMiss, match="nearest recorded call"):
+                reply([*messages[:58], message(99)])
+            assert msgspec.msgpack.decode(replay.unused()[-1].arguments) == {"history": messages}
+    assert held < 4 * len(msgspec.json.encode(messages))  # whole, the requests take 30 times that
+
+
 def test_a_long_conversation_does_not_fill_the_size_cap_with_its_repeats():
     messages = [message(turn) for turn in range(60)]
     with useby.Cache("memory://", ledger="sqlite:///audit?max_bytes=1MB") as cache:

@@ -13,6 +13,7 @@ from useby.core.errors import ContractError
 from useby.core.ext import Call, Decay, Entry, KeyScope, OwnTag, Result, codec
 from useby.core.ledger import Citation, Ingredient, Snapshot, Step, label
 from useby.ledger.restore import Replayed
+from useby.ledger.shelf import short, whole
 
 MAX_RECORDED_BYTES = 2**28
 TOO_LARGE = f"larger than {MAX_RECORDED_BYTES // 2**20} MiB"
@@ -26,7 +27,7 @@ class CallKey(NamedTuple):
     """What makes two calls the same one, whatever the code is now."""
 
     name: str
-    arguments: bytes
+    arguments: bytes  # as `shelf.short` gives them
     owner: str
     sample: str
 
@@ -39,12 +40,12 @@ def owner_hash(owner: bytes) -> str:
 
 def key_of(step: Step) -> CallKey:
     """The key of a recorded call."""
-    return CallKey(step.name, step.arguments, step.walls, step.sample)
+    return CallKey(step.name, short(step.arguments), step.walls, step.sample)
 
 
 def key_of_call(call: Call, arguments: bytes) -> CallKey:
     """The key of a live call."""
-    return CallKey(call.function.name, arguments, owner_hash(call.key_scope.owner), sample_of(call.key_scope))
+    return CallKey(call.function.name, short(arguments), owner_hash(call.key_scope.owner), sample_of(call.key_scope))
 
 
 def sample_of(key_scope: KeyScope) -> str:
@@ -68,7 +69,7 @@ def arguments_of(call: Call, without: frozenset[str] = frozenset()) -> bytes:
 
 def shown(arguments: bytes) -> dict[str, Any]:
     """Recorded arguments, fit for a message: the first release's records hold secrets in clear."""
-    hidden, _ = codec.canonical_arguments(codec.ANY.decode(arguments))
+    hidden, _ = codec.canonical_arguments(codec.ANY.decode(whole(arguments)))
     decoded: dict[str, Any] = codec.ANY.decode(hidden)
     return decoded
 

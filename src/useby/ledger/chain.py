@@ -13,6 +13,7 @@ import msgspec
 from useby.core.errors import LedgerUnavailable
 from useby.core.ledger import ChainedStep, Ledger, Run, RunKey, Step
 from useby.ledger.paging import bytes_in, paged
+from useby.ledger.shelf import Shelf
 
 _LISTS_OF_RECORDS = frozenset({"sources", "inputs", "members"})
 _encode = msgspec.msgpack.Encoder().encode
@@ -109,13 +110,14 @@ def erased(step: Step) -> Step:
     return Step(kind="erased", at=step.at, attempt=step.attempt, opening=step.opening, number=step.number)
 
 
-def intact_steps(ledger: Ledger, run: Run) -> list[Step]:
-    """A run's steps, checked: a replay, a retry or a comparison must not rest on a changed run."""
-    return list(checked_steps(ledger, run))
+def shelved_attempt(ledger: Ledger, run: Run, attempt: int) -> list[Step]:
+    """One attempt's steps, on a `Shelf` and checked: a replay or a comparison must not rest on a changed run."""
+    shelf = Shelf()
+    return [shelf.put(step) for step in checked_steps(ledger, run) if step.attempt == attempt]
 
 
 def checked_steps(ledger: Ledger, run: Run) -> Iterator[Step]:
-    """`intact_steps`, for a caller that keeps only part of them. It raises at the end, so use none before that."""
+    """A run's steps. It raises at the end if the run was changed, so use none before that."""
     checker = Checker(run)
     for chained in all_steps(ledger, run):
         checker.add(chained)

@@ -17,6 +17,7 @@ from useby.ledger.capture import key_of
 from useby.ledger.compare import brief_call, differences
 from useby.ledger.exceptions import name_of
 from useby.ledger.model_calls import gist_of_request, setup_of_request, transcript_in
+from useby.ledger.shelf import short, whole
 from useby.ledger.tape import StepId, ancestors, calls_in, id_of
 
 Change = Literal["facts", "calls", "model"]  # the deepest cause first
@@ -107,7 +108,7 @@ def shown_call(step: Snapshot) -> str:
 def _call_of(step: Step) -> Hashable:
     """What is equal for two steps that asked the same, whoever they were made for."""
     gist = gist_of_request(step)
-    return step.name, step.arguments if gist is None else repr(gist)
+    return step.name, short(step.arguments) if gist is None else codec.digest(ascii(gist).encode())
 
 
 def _outcome_of(step: Step) -> Hashable:
@@ -210,7 +211,7 @@ def _in_words(finding: _Finding) -> Difference:
 
 
 def _arguments(step: Snapshot) -> Any:
-    return codec.ANY.decode(step.arguments) if step.arguments else {}
+    return codec.ANY.decode(whole(step.arguments)) if step.arguments else {}
 
 
 def _shown_outcome(step: Step) -> Any:

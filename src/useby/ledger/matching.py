@@ -17,6 +17,7 @@ from useby.core.ext import Call, Function, codec
 from useby.core.ledger import Step
 from useby.ledger.capture import CallKey, arguments_in_clear, arguments_of, key_of, key_of_call
 from useby.ledger.classes import INSTANCE, GrownClasses
+from useby.ledger.shelf import short, whole
 
 
 def has_same_arguments(call: Call, arguments: bytes, recorded: bytes) -> bool:
@@ -43,12 +44,12 @@ class Matcher:
         recorded = self.by_name.get(key.name)
         if not recorded or key in recorded:
             return key
-        example = next(iter(recorded)).arguments
+        example = whole(next(iter(recorded)).arguments)
         if not example:
             return key
         encodings = list(_encodings(call, arguments, example))
         for encoding in encodings:
-            if (older := key._replace(arguments=encoding)) in recorded:
+            if (older := key._replace(arguments=short(encoding))) in recorded:
                 return older
         normal, by_normal_form = self._normalise(call.function)
         for encoding in encodings:
@@ -66,7 +67,7 @@ class Matcher:
             normal = _NormalForm(function)
             keys: dict[CallKey, list[CallKey]] = {}
             for key in self.by_name[function.name]:
-                keys.setdefault(key._replace(arguments=normal.of(key.arguments)), []).append(key)
+                keys.setdefault(key._replace(arguments=normal.of(whole(key.arguments))), []).append(key)
             known = self._normalised[function.name] = (normal, keys)
         return known
 
@@ -99,6 +100,10 @@ class _NormalForm:
         return self._compared is function.compared_in_replay and self._grown.knows_the_same_as(function.parameters)
 
     def of(self, arguments: bytes) -> bytes:
+        """A digest of their normal form."""
+        return codec.digest(self._normalised(arguments)).encode()
+
+    def _normalised(self, arguments: bytes) -> bytes:
         if not arguments:
             return arguments
         bare = self._stripped(arguments)

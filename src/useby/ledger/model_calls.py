@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from useby.core.ext import codec
 from useby.core.ledger import Snapshot, Step
+from useby.ledger.shelf import whole
 from useby.providers import MALFORMED, Json, ModelApi, api_named
 from useby.providers.transcripts import Transcript, gist_of, message_of_error, transcript_of
 
@@ -58,7 +59,7 @@ def _api_of(record: Snapshot) -> ModelApi | None:
 
 
 def _arguments(record: Snapshot) -> Json:
-    arguments: Json = codec.ANY.decode(record.arguments) if record.arguments else {}
+    arguments: Json = codec.ANY.decode(whole(record.arguments)) if record.arguments else {}
     return arguments
 
 

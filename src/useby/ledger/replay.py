@@ -21,10 +21,11 @@ from useby.core.ext import (
 from useby.core.ledger import Ledger, Step, label
 from useby.ledger.block import Block
 from useby.ledger.capture import CallKey, arguments_of
-from useby.ledger.chain import checked_steps
+from useby.ledger.chain import shelved_attempt
 from useby.ledger.compare import brief_call
 from useby.ledger.exceptions import rebuild_exception
 from useby.ledger.restore import Replayed, value_of
+from useby.ledger.shelf import whole, whole_step
 from useby.ledger.tape import StepId, Tape, id_of
 
 Model = Literal["recorded", "live"]
@@ -60,7 +61,7 @@ class Replay(Block):
         """The recorded calls that nothing has asked for, without those of a tenant or principal other than its own."""
         tenant, principal = self._opened_by
         return [
-            step
+            whole_step(step)
             for step in self._tape.unused()
             if (not tenant or step.tenant in ("", tenant)) and (not principal or step.principal in ("", principal))
         ]
@@ -132,7 +133,8 @@ class Replay(Block):
         return error
 
     def _miss(self, key: CallKey, problem: str) -> ReplayMiss:
-        return ReplayMiss(f"Replaying {self.id!r}: {brief_call(key.name, codec.ANY.decode(key.arguments))} {problem}")
+        call = brief_call(key.name, codec.ANY.decode(whole(key.arguments)))
+        return ReplayMiss(f"Replaying {self.id!r}: {call} {problem}")
 
     def _live_caller(self, call: Call) -> StepId | None:
         """The recorded call that stands for the innermost answer or model call that is running afresh."""
@@ -166,6 +168,6 @@ def from_ledger(ledger: Ledger, attempt: int | None) -> Callable[[str, Context],
             raise ReplayMiss(f"The ledger {ledger.where} has no run {id!r}{whose}.")
         if attempt is not None and attempt not in range(1, run.attempts + 1):
             raise ContractError(f"The run {id!r} has attempts 1 to {run.attempts}, and no attempt {attempt!r}.")
-        return [step for step in checked_steps(ledger, run) if step.attempt == (attempt or run.attempts)]
+        return shelved_attempt(ledger, run, attempt or run.attempts)
 
     return load

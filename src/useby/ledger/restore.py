@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from useby.core.ext import Call, Decay, Entry, Function, OwnTag, Result, Source, codec, deliver, units
 from useby.core.ledger import KeptSnapshot, Snapshot, Step
 from useby.ledger.classes import GrownClasses, LoadedClasses
+from useby.ledger.shelf import whole_step
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -61,6 +62,7 @@ class Replayed(Result[T_co]):
     __slots__ = ("step",)
 
     def __init__(self, step: Step, data: T_co) -> None:
+        step = whole_step(step)
         super().__init__(data, "replay", step.reason, entry_of(step, []), step.at, step.is_stale)
         self.step = step
         self.matched = step.matched

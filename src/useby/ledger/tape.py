@@ -116,7 +116,7 @@ class Tape(Matcher):
             return f"It has no call to {key.name}. {did_you_mean(key.name, names)}"
         visible.sort(key=lambda other: id_of(recorded[other][-1]) in self._used)  # the unused ones first
         now = shown(key.arguments)
-        candidates = [shown(other.arguments) for other in visible[:_MOST_COMPARED]]
+        candidates = (shown(other.arguments) for other in visible[:_MOST_COMPARED])
         then = min(candidates, key=lambda old: _distance(old, now))
         return f"The nearest recorded call is {brief_call(key.name, then)}: {differences(then, now)}."
 

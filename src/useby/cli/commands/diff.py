@@ -9,7 +9,7 @@ from useby.cli.ledgers import LedgerUrl, Tenant, existing_ledger, find_run, name
 from useby.cli.options import AsJson, Url, print_json
 from useby.core.errors import ContractError
 from useby.core.ledger import Ledger, Step
-from useby.ledger.chain import intact_steps
+from useby.ledger.chain import shelved_attempt
 from useby.ledger.diff import diff
 
 _HELP = "A run's last attempt, or RUN@N for attempt N. One run twice means its last two attempts."
@@ -56,4 +56,4 @@ def _attempt(ledger: Ledger, name: str, tenant: str | None, back: int = 0) -> li
     else:
         run = named_run(ledger, name, tenant)
         attempt = max(run.attempts - back, 1)
-    return [step for step in intact_steps(ledger, run) if step.attempt == attempt]
+    return shelved_attempt(ledger, run, attempt)

@@ -1,9 +1,11 @@
 """Show a run's steps, or the value behind a cache_id."""
 
 import json
+import textwrap
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from useby.cli.ledgers import LedgerUrl, Tenant, amounts, existing_ledger, find_run
 from useby.cli.options import AsJson, Url, print_json
@@ -16,6 +18,7 @@ from useby.ledger.diff import shown_call
 from useby.ledger.model_calls import transcript_in
 from useby.ledger.outline import conversation_lines, has_failed, lines_of, outline, source_of
 from useby.ledger.reports import decoded, model_call_report, run_report, step_report, value_report
+from useby.ledger.shelf import Shelf, whole_step
 from useby.providers.transcripts import Transcript
 
 _SHORT_WIDTH = 200  # characters of a value
@@ -33,12 +36,13 @@ def command(
 ) -> None:
     with existing_ledger(url, ledger) as opened:
         if (run := find_run(opened, what, tenant) or find_run(opened, what.strip(), tenant)) is not None:
-            steps = list(all_steps(opened, run))
+            shelf = Shelf()
+            steps = [replace(each, step=shelf.put(each.step)) for each in all_steps(opened, run)]
             if as_json:
-                print_json(run_report(run) | {"steps": [step_report(each) for each in steps]})
+                _print_run_as_json(run, steps)
             else:
                 _print_run(run, steps, _FULL_WIDTH if full else _SHORT_WIDTH)
-            check(opened, run, steps)  # last, since what is left of a changed run is worth seeing
+            check(opened, run, map(_as_recorded, steps))  # last, since what is left of a changed run is worth seeing
             return
         kept = opened.snapshot(label(what.strip()))
         if kept is None or (tenant is not None and kept.snapshot.tenant != label(tenant)):
@@ -50,6 +54,21 @@ def command(
         _print_snapshot(kept, report)
 
 
+def _as_recorded(chained: ChainedStep) -> ChainedStep:
+    return replace(chained, step=whole_step(chained.step))
+
+
+def _print_run_as_json(run: Run, steps: list[ChainedStep]) -> None:
+    """A step at a time, since together they may hold a long conversation many times over."""
+    opening, _, closing = json.dumps(run_report(run) | {"steps": []}, indent=2).rpartition("[]")
+    print(f"{opening}[", end="")
+    for number, chained in enumerate(steps):
+        text = json.dumps(step_report(_as_recorded(chained)), indent=2)
+        separator = "," if number else ""
+        print(f"{separator}\n{textwrap.indent(text, '    ')}", end="")
+    print(f"\n  ]{closing}")
+
+
 def _print_run(run: Run, steps: list[ChainedStep], width: int) -> None:
     owner = f" of {run.tenant}" if run.tenant else ""
     held = ", held" if run.is_held else ""
@@ -57,7 +76,7 @@ def _print_run(run: Run, steps: list[ChainedStep], width: int) -> None:
     attempt = 0
     is_any_cut = False
     for chained, depth, age in outline(steps):
-        step = chained.step
+        step = whole_step(chained.step)
         if step.attempt != attempt and run.attempts > 1:
             retry = f" ({step.retry})" if step.retry else ""
             print(f"\nAttempt {step.attempt}{retry}")

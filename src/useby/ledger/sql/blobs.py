@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from useby.core.ext import encryption
 from useby.ledger.connection import Session
-from useby.ledger.sql.pieces import NAME_BYTES, SHORTEST_CUT, Tree
+from useby.ledger.pieces import NAME_BYTES, SHORTEST_CUT, Tree
 from useby.ledger.sql.statements import select_in
 
 NODE = b"\2"  # then the length of all that is beneath it, if it is a record's own blob, and the names of its children
