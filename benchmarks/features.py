@@ -1,26 +1,28 @@
-"""Each feature of the decorators, from 1 KB to 1 MB, for time and memory; and how quickly each command starts.
+"""Each feature of the decorators, from 1 KB to 1 MB, for time and memory.
 
 python benchmarks/features.py
+
+The store is SQLite. A row fails if one of its calls was not cached, as under a safety rule.
 """
 
-import subprocess
-import sys
-import time
+import asyncio
+import os
 import tracemalloc
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from tempfile import TemporaryDirectory
 
 import pydantic
 import records
-from timing import duration, interleave, machine, print_table, race, verdict
+from timing import duration, machine, print_table, race
 
 import useby
 from useby.testing import FakeClock
 
-SIZES = {"1 KB": (1_000, 200), "100 KB": (100_000, 10), "1 MB": (1_000_000, 2)}  # bytes, and calls in a round
+SIZES = {"1 KB": (1_000, 200), "100 KB": (100_000, 10), "1 MB": (1_000_000, 1)}  # bytes, and calls in a round
 ROUNDS = 5
-COMMANDS = ["--help", "stats", "invalidate tag", "runs", "show run", "verify run", "doctor", "suggest"]
+KEY = "a-key-for-this-benchmark-only"
 
 
 class Warehouse(pydantic.BaseModel):
@@ -38,13 +40,18 @@ class Product(pydantic.BaseModel):
     discontinued_on: None
 
 
-def features(folder, size):
+def features(folder, size, stack):
     """By name, a call that uses the feature once."""
-    clock, value, numbers = FakeClock(), records.search_results(size), count()
+    clock = FakeClock()
+    value = records.search_results(size)
+    numbers = count()
     products = [Product(**each) for each in value["results"]]
     cache = useby.Cache(f"sqlite:///{folder}/plain", clock=clock)
     hooked = useby.Cache(f"sqlite:///{folder}/hooked", clock=clock, hooks=[id])
     moving = useby.Cache(f"sqlite:///{folder}/moving", clock=(moving_clock := FakeClock()))
+    shared = useby.Cache(f"sqlite:///{folder}/shared", clock=clock)  # once it has met a tenant, each call needs one
+    os.environ["USEBY_ENCRYPTION_KEY"] = KEY
+    encrypted = useby.Cache(f"sqlite:///{folder}/encrypted", clock=clock)
 
     def tool(name, cache=cache, volatility="hours-fresh", **options):
         return cache.tool(volatility=volatility, name=name, **options)(lambda key=None: value)
@@ -60,11 +67,22 @@ def features(folder, size):
     def stream():
         yield from value["results"]
 
-    search, size_of = tool("search"), cache.tool(volatility="static", name="size_of")(lambda argument: len(argument))
+    @cache.tool(volatility="hours-fresh")
+    async def awaited():
+        return value
+
+    run = stack.enter_context(asyncio.Runner()).run
+    search = tool("search")
+    secret = tool("secret", encrypted)
+    secret()  # its ledger opens here, and reads the key
+    del os.environ["USEBY_ENCRYPTION_KEY"]
+    fed = tool("fed", feed="shop")
+    stack.enter_context(cache.feed("shop")).beat()
+    size_of = cache.tool(volatility="static", name="size_of")(lambda argument: len(argument))
     renewed = answer("renewed", moving, tool("expiring", moving, "minutes-fresh"))
 
     def in_a_new_scope():
-        with cache.scope(tenant="acme", principal="u7"):
+        with shared.scope(tenant="acme", principal="u7"):
             scoped()
 
     def renewal():
@@ -79,11 +97,14 @@ def features(folder, size):
         with cache.replay("run"):
             search()
 
-    scoped = tool("scoped")
+    scoped = tool("scoped", shared)
     with cache.run("run"):
         search()
-    return [cache, hooked, moving], {
+    return [cache, hooked, moving, shared, encrypted], {
         "Hit": search,
+        "Hit, awaited, with a turn of the event loop": lambda: run(awaited()),
+        "Hit, under `feed`": fed,
+        "Hit, under `refresh_ahead`": tool("refreshed", refresh_ahead=True),
         "Hit, opening a scope for it": in_a_new_scope,
         "Hit, with a hook": tool("hooked", hooked),
         "Hit, by `result`": search.result,
@@ -96,6 +117,7 @@ def features(folder, size):
         "The same, with a real-time tool": answer("confirmed", cache, tool("live", volatility="real-time")),
         "Renewal of an answer": renewal,
         "Miss": lambda: search(next(numbers)),
+        "Miss, encrypted": lambda: secret(next(numbers)),
         "Miss of pydantic models": lambda: models(next(numbers)),
         "`explain`": search.explain,
         "A run of one step": in_a_run,
@@ -112,15 +134,23 @@ def peak_bytes(call):
     return peak
 
 
+def check_all_stored(cache):
+    for name, counts in cache.stats()["functions"].items():
+        assert name == "live" or counts["misses"] <= counts["stored"], f"{name} was not cached"
+
+
 def time_features():
-    columns, peaks = [], {}
+    columns = []
+    peaks = {}
     for size, calls in SIZES.values():
         with TemporaryDirectory() as folder:
-            caches, calling = features(folder, size)
-            columns.append(race(calling, calls, ROUNDS))
-            if size == SIZES["1 MB"][0]:
-                peaks = {name: peak_bytes(call) for name, call in calling.items()}
+            with ExitStack() as stack:
+                caches, calling = features(folder, size, stack)
+                columns.append(race(calling, calls, ROUNDS))
+                if size == SIZES["1 MB"][0]:
+                    peaks = {name: peak_bytes(call) for name, call in calling.items()}
             for cache in caches:
+                check_all_stored(cache)
                 cache.close()
     print_table(
         ["What", *SIZES, "Memory at 1 MB"],
@@ -128,28 +158,6 @@ def time_features():
     )
 
 
-def seconds_to_run(folder, *arguments):
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-I", *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
-
-
-def time_commands():
-    with TemporaryDirectory() as folder:
-        with useby.Cache(f"sqlite:///{folder}/.useby") as cache, cache.run("run"):
-            tool = cache.tool(volatility="static", name="tool")(records.product)
-            for number in range(1000):
-                tool(number)
-        runs = {f"`useby {command}`": ["-m", "useby", *command.split()] for command in COMMANDS}
-        runs["Python alone"] = ["-c", ""]
-        times = interleave({name: partial(seconds_to_run, folder, *each) for name, each in runs.items()}, ROUNDS)
-    print_table(
-        ["Command, on 1,000 entries and steps", "Time", "Target"],
-        [[name, duration(t), f"150 ms, {verdict(t < 0.15)}" * ("--help" in name)] for name, t in times.items()],
-    )
-
-
 if __name__ == "__main__":
     print(f"{machine()}\n")
     time_features()
-    time_commands()

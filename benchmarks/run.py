@@ -13,6 +13,8 @@ from pathlib import Path
 WITHOUT_DATA = [
     "core",
     "features",
+    "interfaces",
+    "commands",
     "frames",
     "streams",
     "scale",
