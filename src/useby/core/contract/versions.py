@@ -1,7 +1,8 @@
 """A function's version: everything in its key but the scope and the arguments.
 
-That is its contract, its declared versions, the code and settings that it can reach, the environment variables that
-their modules name, and the values of the context variables that they name. A change to any of them is a miss.
+That is its contract, its declared versions, the code and settings that it can reach, the items that this code reads
+from dicts and lists, the environment variables that its modules name, and the values of the context variables that it
+names. A change to any of them is a miss.
 """
 
 import inspect
@@ -10,13 +11,16 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from datetime import tzinfo
 from itertools import count
+from time import perf_counter
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from useby.core.base.codec import Unencodable, canonical, canonical_arguments, digest
 from useby.core.contract.code.captures import Captures
 from useby.core.contract.code.fingerprint import Fingerprint
+from useby.core.contract.code.items import Contents, Items
 from useby.core.contract.code.modules import is_application_class
 from useby.core.contract.code.objects import Transparent, is_ignored, is_mock, process
 from useby.core.contract.code.watches import Watches
@@ -61,14 +65,19 @@ class Obstacle(Struct, frozen=True):
 
 
 class _Reading(Struct):
-    """What holds for as long as one fingerprint does."""
+    """What holds for as long as one fingerprint does, and the contents of its containers."""
 
     fingerprint: Fingerprint
     watches: Watches
     parts: dict[str, str]
     version: Version
     """Without the parts that are asked on every call."""
+    fixed: Version
+    """Without the contents either."""
     variables: dict[ContextVar[Any], str]
+    items: Items | None
+    contents: Contents | None = None
+    """None if there are no items to read."""
     remembered: dict[tuple[object, ...], Version] = {}
 
 
@@ -101,6 +110,7 @@ class Versions:
         self._classes = classes
         self._has_deploy = has_deploy
         self._identity_changed = identity_changed
+        self._has_tags = bool(contract.reads or contract.feed)
         self._uses_tokens = contract.versions is None
         declared = {option: getattr(contract, option) for option in _DECLARED}
         declared |= {f"versions[{name!r}]": value for name, value in (contract.versions or {}).items()}
@@ -111,13 +121,15 @@ class Versions:
             if value is not None and not callable(value)
         }
         self._fixed["contract"] = _digest_of_terms(contract)
+        self.changed_at = 0.0
+        """When a call last found that a setting had changed, by `perf_counter`."""
         self._number = next(_numbers)
         self._first_captures: Captures | None = None
         self._identity: str | None = None
         self._fingerprint: Fingerprint | None = None
         self._reading: _Reading | None = None
         # What only a call can show: the classes of its arguments, and the tools that its body comes to call.
-        self._by_classes: dict[frozenset[type], tuple[Fingerprint, bytes]] = {}
+        self._by_classes: dict[frozenset[type], tuple[Fingerprint, Contents, bytes]] = {}
         self._learned_variables: dict[ContextVar[Any], str] = {}
         self._learned_proxies: dict[str, None] = {}
         self._has_learned_date = False
@@ -128,13 +140,15 @@ class Versions:
         reading = self._reading
         if reading is None or not reading.watches.hold(thorough):
             reading = self._read()
+        elif reading.contents is not None and not reading.contents.watches.hold(thorough):
+            reading = self._adopt(self._with_contents(reading))
         if self._asked or reading.variables:
             return self._with_asked_parts(reading)
         return reading.version
 
     def fixed(self) -> Version:
-        """The version as last read, without the parts that are asked on every call."""
-        return (self._reading or self._read()).version
+        """The version as last read, without the parts that may differ on every call."""
+        return (self._reading or self._read()).fixed
 
     def identity(self) -> str:
         """Which definition this is. It needs no walk over the application's code."""
@@ -211,8 +225,8 @@ class Versions:
         if not others:
             return b""
         known = self._by_classes.get(others)
-        if known is not None and known[0].watches.hold():
-            return known[1]
+        if known is not None and known[0].watches.hold() and known[1].watches.hold():
+            return known[2]
         in_order = sorted(others, key=lambda cls: (cls.__module__, cls.__qualname__))
         fingerprint = Fingerprint(self._body, tokens=self._uses_tokens, classes=[*self._classes(), *in_order])
         self._has_learned_date |= fingerprint.reach.reads_date
@@ -221,8 +235,10 @@ class Versions:
         self.learn_variables(variable for variable in _variables_of(fingerprint) if variable not in own)
         if len(self._by_classes) >= _MOST_REMEMBERED:
             self._by_classes.clear()
-        found = digest(canonical(self._parts_of(fingerprint))).encode()
-        self._by_classes[others] = (fingerprint, found)
+        items = fingerprint.items(has_tags=self._has_tags)
+        contents = items.read() if items else Contents({}, Watches())
+        found = digest(canonical(self._parts_of(fingerprint) | contents.parts)).encode()
+        self._by_classes[others] = (fingerprint, contents, found)
         return found
 
     def _read(self) -> _Reading:
@@ -231,14 +247,28 @@ class Versions:
         parts = self._fixed | {"captured values": identity} | self._parts_of(fingerprint)
         variables = self._learned_variables | _variables_of(fingerprint)
         variables = {variable: label for variable, label in variables.items() if not is_ignored(variable)}
-        reading = self._reading = _Reading(
-            fingerprint, fingerprint.watches, parts, self._make_version(identity, parts), variables
-        )
+        version = self._make_version(identity, parts)
+        items = fingerprint.items(has_tags=self._has_tags)
+        reading = _Reading(fingerprint, fingerprint.watches, parts, version, version, variables, items)
+        reading = self._adopt(self._with_contents(reading))
         old_identity = self._identity
         self._identity = identity
         self._first_captures = None
         if old_identity not in (None, identity):
             self._identity_changed(str(old_identity))
+        return reading
+
+    def _with_contents(self, reading: _Reading) -> _Reading:
+        if reading.items is None:
+            return reading
+        contents = reading.items.read()
+        version = self._make_version(reading.fixed.identity, reading.parts | contents.parts)
+        return replace(reading, version=version, contents=contents, remembered={})
+
+    def _adopt(self, reading: _Reading) -> _Reading:
+        if self._reading is not None and self._reading.version.digest != reading.version.digest:
+            self.changed_at = perf_counter()
+        self._reading = reading
         return reading
 
     def _parts_of(self, fingerprint: Fingerprint) -> dict[str, str]:
@@ -270,7 +300,8 @@ class Versions:
         for variable, label in sorted(reading.variables.items(), key=lambda item: item[1]):
             part = f"context variable {variable.name}"  # two variables may have one name
             in_context[part] = digest(canonical([in_context.get(part), label, context[variable]]))
-        version = self._make_version(reading.version.identity, reading.parts | asked, in_context, context)
+        parts = reading.parts | (reading.contents.parts if reading.contents else {}) | asked
+        version = self._make_version(reading.version.identity, parts, in_context, context)
         reading.remembered[facts] = version
         return version
 

@@ -36,9 +36,10 @@ def check_value(call: Call, frame: Frame, value: Any) -> None:
             _reject(frame, f"it looks like an error, since {failure}", "error value")
 
 
-def check_key(call: Call, frame: Frame) -> None:
-    """Keep a value out if its key no longer says what it was made from."""
-    if call.has_version_changed():
+def check_key(call: Call, frame: Frame, body_began: float) -> None:
+    """Keep a value out if its key no longer says what it was made from. `body_began` is by `perf_counter`."""
+    # Another call may have seen a setting that has since been put back.
+    if call.has_version_changed() or call.function.versions.changed_at > body_began:
         frame.mark_uncacheable(
             "its version changed while it ran",
             cause="version changed",

@@ -56,6 +56,8 @@ def _has_lapsed(call: Call, frame: Frame) -> bool:
     if (inherited := frame.inherited) is not None:
         if inherited.real_time or inherited.is_stale:
             return True
+        if call.engine.registry.have_changed(dict(inherited.callees)):  # one may have read another user's settings
+            return True
         until = min(until, inherited.expires_at)
     return call.engine.clock() >= until
 

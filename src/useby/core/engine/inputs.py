@@ -41,7 +41,7 @@ def add_input(frame: Frame, child: Call, entry: Entry, *, was_made: bool, is_sta
         if entry.kind == "model":
             _make_part_of_body(frame, entry, digests)
         elif not (is_transient and inspect.isfunction(child.function.body)):  # its code is in the body's own key
-            inherited.callees[child.version.identity] = child.version.for_callers
+            _note_callees(frame, inherited, {child.version.identity: child.version.for_callers})
         inherited.inputs.setdefault((child.key, entry.digest), record)
 
 
@@ -121,6 +121,17 @@ def _check_context_variables(frame: Frame, child: Call) -> None:
         )
 
 
+def _note_callees(frame: Frame, inherited: Inherited, callees: dict[str, str]) -> None:
+    """A value that is made from two versions of one function, as under two users, is right for neither."""
+    for identity, version in callees.items():
+        if inherited.callees.setdefault(identity, version) != version:
+            frame.mark_uncacheable(
+                "a setting of a function that it called changed while it ran",
+                cause="version changed",
+                remedy="If the body changes that setting itself, pass it to the function as an argument instead.",
+            )
+
+
 def _inherit_provenance(inherited: Inherited, entry: Entry) -> None:
     if len(inherited.sources) < MAX_SOURCES:
         inherited.sources |= dict.fromkeys(entry.sources)
@@ -132,7 +143,7 @@ def _inherit_freshness(frame: Frame, inherited: Inherited, child: Call, entry: E
     """Returns the digest, by key, of the input and of each entry behind it."""
     inherited.tags |= dict.fromkeys(entry.tags)
     inherited.decays |= _named_decays(frame, child, entry)
-    inherited.callees |= entry.callees or {}
+    _note_callees(frame, inherited, entry.callees or {})
     inherited.real_time |= entry.real_time
     digests = dict(entry.input_digests or {})
     if child.function.is_real_time:

@@ -211,7 +211,7 @@ class PendingRead:
 
         check_value(call, frame, value)
         if not frame.uncacheable_reason:
-            check_key(call, frame)
+            check_key(call, frame, self._timer)
         if encoded is None:
             encoded = self._encode(value)
         if len(encoded) > codec.MAX_VALUE_BYTES and not function.is_real_time:

@@ -9,34 +9,23 @@ from types import CodeType
 from msgspec import Struct
 
 from useby.core.base.codec import Unencodable, canonical, digest
+from useby.core.contract.code.uses import (
+    ATTRIBUTE_LOADS,
+    ATTRIBUTE_STORES,
+    CHANGING_METHODS,
+    ITEM_STORES,
+    Use,
+    UseReader,
+    loads_in,
+    start_of,
+)
 from useby.core.contract.code.zones import names_a_zone
 
 Path = tuple[str, ...]
 """A name and the attributes that follow it: `config.tax.RATE` is `("config", "tax", "RATE")`."""
 
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _OWN_NAMES = ("self", "cls")
-_CHANGING_METHODS = frozenset(
-    [
-        "add",
-        "append",
-        "appendleft",
-        "clear",
-        "discard",
-        "extend",
-        "insert",
-        "move_to_end",
-        "pop",
-        "popitem",
-        "popleft",
-        "remove",
-        "setdefault",
-        "sort",
-        "subtract",
-        "update",
-    ]
-)
+_LONGEST_KEY = 64
 
 
 class Import(Struct, frozen=True, order=True):
@@ -75,13 +64,17 @@ class CodeFacts(Struct):
     """The parameters, locals and captured variables that it changes in place."""
     cells_assigned: set[str] = set()
     """The captured variables that it assigns."""
+    uses: set[Use] = set()
+    """What it does with the items of each thing that it names."""
+    keys: set[str] = set()
+    """Its string constants that are short enough to be a dict's keys."""
 
 
 @lru_cache(maxsize=16384)
 def read_code(code: CodeType) -> CodeFacts:
     """The facts of a code object. They are shared, and must not be changed."""
     facts = CodeFacts()
-    _read_instructions([step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"], facts)
+    _read_instructions(code, [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"], facts)
     constants: list[object] = []
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -91,6 +84,8 @@ def read_code(code: CodeType) -> CodeFacts:
             constants.append([inner.digest])
         else:
             constants.append(_literal(constant))
+            if may_be_key(constant):
+                facts.keys.add(constant)
             if isinstance(constant, str) and constant.isidentifier():
                 facts.texts.add(constant)
             elif names_a_zone(constant):
@@ -110,6 +105,11 @@ def mentions(code: CodeType, name: str) -> bool:
     return any(mentions(constant, name) for constant in code.co_consts if isinstance(constant, CodeType))
 
 
+def may_be_key(constant: object) -> bool:
+    """Whether it is a text that could name a setting, and not a sentence."""
+    return type(constant) is str and 0 < len(constant) <= _LONGEST_KEY and " " not in constant
+
+
 def _literal(constant: object) -> object:
     try:
         return canonical(constant)
@@ -117,27 +117,19 @@ def _literal(constant: object) -> object:
         return repr(constant)
 
 
-def _start(step: dis.Instruction) -> object:
-    """Where an instruction's expression begins in the source.
-
-    `stock[sku] = 0` begins where `stock` does, which ties a change to its subject without a model of the stack.
-    """
-    return step.positions and (step.positions.lineno, step.positions.col_offset)
-
-
-def _read_instructions(steps: list[dis.Instruction], facts: CodeFacts) -> None:
+def _read_instructions(code: CodeType, steps: list[dis.Instruction], facts: CodeFacts) -> None:
     changed_at: set[object] = set()  # where an expression begins whose value is changed in place
     assigned_at: dict[object, str] = {}  # where one begins that is assigned an attribute, and which
     for index, step in enumerate(steps):
         operation = step.opname
-        if operation in (*_ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR", "IMPORT_FROM"):
+        if operation in (*ATTRIBUTE_LOADS, "LOAD_SUPER_ATTR", "IMPORT_FROM"):
             facts.attributes.add(step.argval)
-            if step.argval in _CHANGING_METHODS:
-                changed_at.add(_start(step))
-        elif operation in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"):
-            changed_at.add(_start(step))
-        elif operation in ("STORE_ATTR", "DELETE_ATTR"):
-            assigned_at[_start(step)] = step.argval
+            if step.argval in CHANGING_METHODS:
+                changed_at.add(start_of(step))
+        elif operation in ITEM_STORES:
+            changed_at.add(start_of(step))
+        elif operation in ATTRIBUTE_STORES:
+            assigned_at[start_of(step)] = step.argval
         elif operation in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             facts.assigned.add((step.argval,))
         elif operation in ("STORE_DEREF", "DELETE_DEREF"):
@@ -145,12 +137,13 @@ def _read_instructions(steps: list[dis.Instruction], facts: CodeFacts) -> None:
         elif operation == "IMPORT_NAME":
             level, names = steps[index - 2].argval, steps[index - 1].argval
             facts.imports.add(Import(step.argval, level or 0, tuple(names or ())))
+    facts.uses.update(UseReader(code, steps, changed_at).uses())
     for path, is_global, start, following in _paths(steps):
         if is_global:
             facts.paths.add(path)
         changed = assigned = None
         if start in changed_at:
-            changed = path[:-1] if len(path) > 1 and path[-1] in _CHANGING_METHODS else path
+            changed = path[:-1] if len(path) > 1 and path[-1] in CHANGING_METHODS else path
         elif start in assigned_at:
             assigned = (*path, assigned_at[start])
             if following == "COPY":  # the object is needed twice, as in `stats.calls += 1`
@@ -176,15 +169,9 @@ def _note_change(facts: CodeFacts, path: Path, is_global: bool) -> None:
 
 def _paths(steps: list[dis.Instruction]) -> Iterator[tuple[Path, bool, object, str]]:
     """Each path that is read: whether it is a global's, where it starts, and the operation after it."""
-    for index, step in enumerate(steps):
-        is_global = step.opname in _GLOBAL_LOADS
-        if not is_global and "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
-            continue
-        # From Python 3.13, one instruction may load two locals. It then has the first one's place in the source.
-        is_pair = isinstance(step.argval, tuple)
-        name = step.argval[-1] if is_pair else step.argval
+    for index, name, is_global, start in loads_in(steps):
         end = index + 1
-        while steps[end].opname in _ATTRIBUTE_LOADS:
+        while steps[end].opname in ATTRIBUTE_LOADS:
             end += 1
         path = (name, *(each.argval for each in steps[index + 1 : end]))
-        yield path, is_global, _start(steps[index + 1] if is_pair else step), steps[end].opname
+        yield path, is_global, start, steps[end].opname

@@ -10,11 +10,14 @@ from useby.core.base.codec import canonical, digest
 from useby.core.contract.code import modules
 from useby.core.contract.code.bytecode import read_code
 from useby.core.contract.code.captures import Captures
+from useby.core.contract.code.items import Items
 from useby.core.contract.code.objects import Token, is_ignored, process
 from useby.core.contract.code.origins import origin_of
 from useby.core.contract.code.reach import Reach
 from useby.core.contract.code.shared import Diverged, OwnReach, SharedWalk, walks_from
 from useby.core.contract.code.state import State
+from useby.core.contract.code.usage import Usages
+from useby.core.contract.code.uses import parameters_of, variable_name
 from useby.core.contract.code.watches import Watches
 
 T = TypeVar("T")
@@ -135,6 +138,8 @@ class Fingerprint:
                     reach.add_value("a default", value, is_captured=True)
         for name, value in self.captured.values:
             reach.add_value(name, value, is_captured=True)
+            if not is_ignored(name):
+                reach.note_container(name, value, *self._names_of_captured(name))
         for each in self._classes:
             reach.add_value("argument", each)
 
@@ -145,6 +150,21 @@ class Fingerprint:
             derived[key] = derive()
         found: T = derived[key]
         return found
+
+    def _names_of_captured(self, name: str) -> list[str]:
+        """What is not in a closure is a default or a partial's argument, and may be any parameter."""
+        codes = [function.__code__ for function in self.captured.functions]
+        if any(name in code.co_freevars for code in codes):
+            return [name]
+        return [variable_name(code, parameter) for code in codes for parameter in parameters_of(code)]
+
+    def items(self, *, has_tags: bool) -> Items | None:
+        """The reader of what may be changed in place in the containers that it names. None if nothing can."""
+        reach = self.reach
+        if not reach.roots:
+            return None
+        usages = self._derived(("usages", has_tags), lambda: Usages(reach.code, has_tags=has_tags))
+        return Items(reach.roots, usages, reach.keys) or None
 
     def origins(self) -> str | None:
         """The digest of the statements that made the library objects that it names, and of all that those name.

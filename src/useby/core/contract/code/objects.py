@@ -13,7 +13,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property, partial, partialmethod, singledispatchmethod
 from itertools import islice
-from types import CellType, FunctionType, MappingProxyType, MethodType
+from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType
 from typing import Any, ClassVar
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -126,6 +126,15 @@ def attributes_of(value: object) -> dict[str, Any]:
     except (AttributeError, TypeError):
         return {}
     return attributes if type(attributes) is dict else {}
+
+
+def own_attribute(value: object, name: str) -> Any:
+    """What an object keeps under a name, in its `__dict__` or a slot, or MISSING. No property is run."""
+    found = attributes_of(value).get(name, MISSING)
+    if found is MISSING and type(slot := getattr(type(value), name, None)) is MemberDescriptorType:
+        with suppress(AttributeError):
+            return slot.__get__(value)
+    return found
 
 
 def items_of(container: Any, most: int) -> list[tuple[object, Any]]:

@@ -24,11 +24,13 @@ from msgspec import Struct
 from useby.core.base.classes import class_name, field_names, module_name
 from useby.core.base.codec import Unencodable, canonical, digest, is_plain
 from useby.core.contract.code import members, modules, objects
-from useby.core.contract.code.bytecode import CodeFacts, Import, Path, read_code
+from useby.core.contract.code.bytecode import CodeFacts, Import, Path, may_be_key, read_code
 from useby.core.contract.code.captures import callee_identity, constant_digest
+from useby.core.contract.code.items import Root
 from useby.core.contract.code.modules import Namespace, is_application, is_application_class
 from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Token, Transparent
 from useby.core.contract.code.state import Owner, State, class_of_method, owner_of
+from useby.core.contract.code.uses import variable_name
 from useby.core.contract.code.watches import Watches
 from useby.core.contract.code.zones import names_a_zone
 
@@ -88,6 +90,10 @@ class Reach:
         """Whether it names an object, such as a connection, whose settings cannot be seen."""
         self.made: dict[str, tuple[Namespace, str]] = {}
         """By label, the globals and class attributes that may be or hold such an object."""
+        self.roots: list[Root] = []
+        """The containers that it names, and the attributes of captured objects. They may be changed in place."""
+        self.keys: set[object] = set()
+        """The constants that it has by name, and may use as keys."""
         self.why_cut_short: str | None = None
         self._watches = watches
         self._state = known_state
@@ -109,6 +115,13 @@ class Reach:
     def add_value(self, label: str, value: object, *, is_captured: bool = False) -> None:
         """Start from a class, an annotation, a module or a captured object."""
         self._record(label, self._describe(label, value, is_captured))
+
+    def note_container(self, label: str, value: object, *names: str) -> None:
+        """Keep `value` among the roots if it is a container, or among the keys if it could be one."""
+        if issubclass(type(value), CONTAINERS) and not issubclass(type(value), Transparent):
+            self.roots.append(Root(label, frozenset(names), value))
+        elif may_be_key(value) or issubclass(type(value), Enum):
+            self.keys.add(value)
 
     def run(self) -> str:
         """Visit all that the starting points lead to, and give its digest."""
@@ -179,6 +192,7 @@ class Reach:
             return
         self._resolved.add((id(namespace), name))
         label = f"{_module_of(namespace)}:{name}"
+        self.note_container(label, value, name)
         is_state = self._state.is_changed_global(namespace, name, value)
         self._record(label, self._describe_state(label, value) if is_state else self._describe(label, value))
         if not is_state and members.may_hide_settings(value):
@@ -300,6 +314,7 @@ class Reach:
             self._watches.contents(partial(_held_by, function))
         for name, value in held:
             place = f"{label}.{name}"
+            self.note_container(place, value, variable_name(function.__code__, name))
             is_state = name in facts.locals_changed and issubclass(
                 type(value), CONTAINERS
             )  # such as a decorator's memo
@@ -408,6 +423,7 @@ class Reach:
         else:
             value = objects.attributes_of(owner).get(name, MISSING)
         label = f"{holder.label}.{name}"
+        self._note_member(holder, name, value, owners)
         if not holder.is_captured and self._state.is_changed_attribute(owners, cls, name, value):
             self._record(label, self._describe_state(label, value))
             return
@@ -424,6 +440,18 @@ class Reach:
             self._watches.attribute(owner, name, value)
         if value is not MISSING and (description := self._describe(label, value, holder.is_captured)) is not None:
             self._record(label, description)
+
+    def _note_member(self, holder: _Holder, name: str, value: object, owners: list[Owner]) -> None:
+        """A captured object's data is not in the walk's digest, so each of its attributes is a root."""
+        label = f"{holder.label}.{name}"
+        owner = holder.value
+        if not holder.is_captured:
+            self.note_container(label, value, name)
+            return
+        is_counter = type(value) in (int, float) and self._state.is_changed_attribute(owners, type(owner), name, value)
+        is_method = value is MISSING and callable(getattr(type(owner), name, None))
+        if not is_counter and not is_method:
+            self.roots.append(Root(label, frozenset([holder.label.rpartition(".")[2]]), owner, name))
 
 
 _WRITTEN_IN_C = frozenset({type(str.join), type(str.__add__), type(dict.__dict__["fromkeys"]), BuiltinFunctionType})

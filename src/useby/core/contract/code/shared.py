@@ -158,6 +158,8 @@ class OwnReach(Reach):
         self.zones += shared.zones
         self.has_opaque_objects |= shared.has_opaque_objects
         self.made |= shared.made
+        self.roots += shared.roots
+        self.keys |= shared.keys
         self.why_cut_short = self.why_cut_short or shared.why_cut_short
         self._watches.include(shared.watches)
 

@@ -13,9 +13,9 @@ from typing import Any
 from useby.core.contract.code.bytecode import CodeFacts, Path, mentions, read_code
 from useby.core.contract.code.modules import Namespace, holders_of, is_application, namespace_of
 from useby.core.contract.code.objects import attributes_of, functions_in
+from useby.core.contract.code.uses import CONSTRUCTORS
 
 _MUTABLE = (dict, list, set, deque)
-_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__init_subclass__", "model_post_init"})
 
 
 Owner = int | tuple[str, str] | None
@@ -39,7 +39,7 @@ class State:
 
     def note(self, function: FunctionType, facts: CodeFacts) -> None:
         """Add what this function assigns or changes."""
-        if function.__name__ not in _CONSTRUCTORS:
+        if function.__name__ not in CONSTRUCTORS:
             cls = class_of_method(function)
             self._assigned.update((cls, name) for name in facts.own_assigned)
             self._changed.update((cls, name) for name in facts.own_changed)
@@ -101,6 +101,6 @@ def class_of_method(function: FunctionType) -> tuple[str, str]:
 
 def _naming(members: Iterable[object], name: str) -> Iterator[CodeFacts]:
     for function in functions_in(members):
-        is_relevant = function.__name__ not in _CONSTRUCTORS and is_application(function.__globals__)
+        is_relevant = function.__name__ not in CONSTRUCTORS and is_application(function.__globals__)
         if is_relevant and mentions(function.__code__, name):
             yield read_code(function.__code__)

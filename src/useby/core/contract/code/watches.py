@@ -1,8 +1,9 @@
 """Notices that a name behind a fingerprint was bound to something else, by a mock, a reload or a new setting.
 
-This runs on every hit, so it only compares identities.
+This runs on every hit, so it mostly compares identities.
 """
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
@@ -19,6 +20,7 @@ _LOOKS_BEFORE_SKIPPING = 100
 _Entry = tuple[Mapping[str, Any], str, object]
 _Attribute = tuple[object, str, object]
 _Items = TypeVar("_Items", bound=Sequence[tuple[object, object]])
+_Probe = tuple[Callable[[], object], Callable[[Any, Any], bool], object]
 
 
 class Watches:
@@ -31,6 +33,9 @@ class Watches:
         self._distant_attributes: list[_Attribute] = []
         self._variables: list[tuple[str, str | None]] = []
         self._contents: list[tuple[Callable[[], Any], Any]] = []
+        self._probes: list[_Probe] = []
+        self._distant_probes: list[_Probe] = []
+        self._weight = 0
         self._known: set[tuple[int, str]] = set()
         self._pause = 0.0
         self._distant_due_at = 0.0
@@ -55,6 +60,27 @@ class Watches:
         if name not in dict(self._variables):
             self._variables.append((name, os.environ.get(name)))
 
+    def result(self, probe: Callable[[], Any]) -> Any:
+        """Watch that `probe` goes on giving the same object, and give that."""
+        value = probe()
+        self._add((probe, operator.is_, value), 1)
+        return value
+
+    def equal(self, probe: Callable[[], Any], expected: Any = MISSING, *, weight: int = 1) -> Any:
+        """Watch that `probe` goes on giving an equal value, and give that. It takes as long as `weight` names do."""
+        value = probe() if expected is MISSING else expected
+        self._add((probe, operator.eq, value), weight)
+        return value
+
+    def _add(self, probe: _Probe, weight: int) -> None:
+        self._weigh(weight)
+        probes = self._distant_probes if self._pause else self._probes
+        probes.append(probe)
+
+    def _weigh(self, weight: int) -> None:
+        self._weight += weight
+        self._pause = max(self._weight - _NEAREST, 0) * _PAUSE_PER_NAME
+
     def contents(self, read: Callable[[], _Items]) -> _Items:
         """Give the keys and items that `read` does. They may change in place, which only `contents_hold` looks for."""
         items = read()
@@ -67,13 +93,14 @@ class Watches:
         self._attributes += other._attributes
         self._distant_entries += other._distant_entries
         self._distant_attributes += other._distant_attributes
+        self._weight += other._weight
         self._pause += other._pause
 
     def _is_new(self, holder: object, name: str) -> bool:
         if (id(holder), name) in self._known:
             return False
         self._known.add((id(holder), name))
-        self._pause = max(len(self._known) - _NEAREST, 0) * _PAUSE_PER_NAME
+        self._weigh(1)
         return True
 
     def hold(self, thorough: bool = False) -> bool:
@@ -83,8 +110,11 @@ class Watches:
         for name, value in self._variables:
             if os.environ.get(name) != value:
                 return False
+        if self._probes and not _give_the_same(self._probes):
+            return False
         if self._pause and ((now := perf_counter()) >= self._distant_due_at or thorough):
-            if not _are_unchanged(self._distant_entries, self._distant_attributes):
+            are_names_same = _are_unchanged(self._distant_entries, self._distant_attributes)
+            if not are_names_same or not _give_the_same(self._distant_probes):
                 self._distant_due_at = 0.0
                 return False
             self._looks += 1
@@ -109,6 +139,16 @@ def _are_same_items(now: Sequence[tuple[object, object]], then: Sequence[tuple[o
 def _is_same(now: object, then: object) -> bool:
     """An index, a count or a digest is made anew each time that it is read."""
     return now is then or (type(now) in (int, str) and type(then) is type(now) and now == then)
+
+
+def _give_the_same(probes: list[_Probe]) -> bool:
+    try:
+        for probe, is_same, value in probes:
+            if not is_same(probe(), value):
+                return False
+    except (ValueError, RuntimeError):  # a container is no longer plain data, or another thread is changing it
+        return False
+    return True
 
 
 def _are_unchanged(entries: list[_Entry], attributes: list[_Attribute]) -> bool:

@@ -1,0 +1,262 @@
+"""Keys what is changed in place: the items that a function reads from the dicts, lists and objects that it names.
+
+`current["user"]` says who is asking, while `stock[sku]` is a database. The code that the function can reach tells them
+apart. An item is a setting if that code only reads it, by a constant key or as part of a container that it takes whole.
+What the code writes, or picks by a computed key, is data, which tags and lifetimes are for.
+"""
+
+import marshal
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from useby.core.base.classes import class_name, field_names
+from useby.core.base.codec import Unencodable, canonical, digest, is_plain
+from useby.core.base.secrets import is_secret_type
+from useby.core.contract.code import objects
+from useby.core.contract.code.bytecode import CodeFacts, read_code
+from useby.core.contract.code.captures import constant_digest
+from useby.core.contract.code.modules import is_application_class
+from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Transparent
+from useby.core.contract.code.usage import Usage, Usages
+from useby.core.contract.code.uses import CONSTRUCTORS, item_name
+from useby.core.contract.code.watches import Watches
+
+_DEEPEST = 8
+_MOST_WATCHED = 1_000  # items of one root. Plain data that is taken whole counts as one
+_LARGEST_COMPARED = 2**16  # bytes. A larger container is read again only when it is replaced or its length changes
+_BYTES_PER_NAME = 32  # comparing so many takes as long as comparing one name
+_MARSHAL_FORMAT = 2  # the last whose bytes depend on the value alone
+_ROW_IDS = ("id", "pk")
+_SEQUENCES = (list, tuple, deque)
+
+
+class Root(Struct, frozen=True):
+    """A container that a walk met or, with `attribute`, a captured object."""
+
+    label: str
+    names: frozenset[str]
+    """What the code knows it by, as `uses` spells that."""
+    value: Any
+    attribute: str | None = None
+
+
+class Contents(Struct, frozen=True):
+    """The settings inside a function's containers, at one moment."""
+
+    parts: dict[str, str]
+    """A digest for each root that holds any."""
+    watches: Watches
+
+
+class _Look(Struct):
+    """One reading of one root."""
+
+    watches: Watches
+    items_left: int = _MOST_WATCHED
+
+
+class Items:
+    """Reads the settings inside the containers of one walk. No new walk is needed when they change."""
+
+    def __init__(self, roots: list[Root], usages: Usages, keys: set[Any]) -> None:
+        """`keys` are the constants that the code has by name, any of which it may use as a key."""
+        self._usage = usages.of
+        self._keys = usages.keys | keys
+        self._attributes = usages.attributes
+        self._fields: dict[type, set[str]] = {}
+        self._large: dict[int, tuple[Any, int, str]] = {}
+        # A container may be read under one name and written under another.
+        distinct: dict[tuple[int, str | None], Root] = {}
+        for root in sorted(roots, key=lambda root: root.label):
+            first = distinct.get((id(root.value), root.attribute), root)
+            distinct[id(root.value), root.attribute] = replace(first, names=first.names | root.names)
+        self._roots = [root for root in distinct.values() if root.attribute or self._may_hold_settings(root)]
+        # Those that are cheap to compare come first, so that no burst of calls skips them.
+        self._roots.sort(key=lambda root: self._usage(root.names).is_taken_whole)
+
+    def __bool__(self) -> bool:
+        return bool(self._roots)
+
+    def read(self) -> Contents:
+        """The settings as they are now. They are the same for as long as the result's watches hold."""
+        watches = Watches()
+        parts: dict[str, str] = {}
+        for root in self._roots:
+            look = _Look(watches)
+            if root.attribute is None:
+                found = self._container(look, root.value, root.names, _DEEPEST, is_whole=False)
+            else:
+                found = self._attribute(look, root.value, root.attribute, root.names, _DEEPEST)
+            if found:
+                part = f"content of {root.label}"
+                parts[part] = digest(canonical([parts.get(part), found]))  # two roots may have one label
+        return Contents(parts, watches)
+
+    def _may_hold_settings(self, root: Root) -> bool:
+        usage = self._usage(root.names)
+        if isinstance(root.value, dict) and self._keys_read(usage):
+            return True
+        return None not in usage.written and bool(usage.read or usage.is_taken_whole)
+
+    def _keys_read(self, usage: Usage) -> set[Any]:
+        """A computed key may be any of the code's constants, as after `setting("currency")`."""
+        may_be_any = (usage.is_picked or usage.is_taken_whole) and None not in usage.written
+        keys = usage.read | self._keys if may_be_any else usage.read
+        return keys - usage.written if usage.written else keys
+
+    def _describe(self, look: _Look, value: Any, names: frozenset[str], room: int, *, is_whole: bool) -> object:
+        """Plain data that stands for an item."""
+        cls = type(value)
+        look.items_left -= 1
+        if cls in ATOMS:
+            return constant_digest(value)
+        if room == 0 or look.items_left < -_MOST_WATCHED:
+            return None
+        if issubclass(cls, Transparent) or objects.is_per_request(value) or objects.is_mock(cls):
+            return None
+        if issubclass(cls, CONTAINERS):
+            return self._container(look, value, names, room - 1, is_whole=is_whole)
+        if issubclass(cls, type | FunctionType):
+            return class_name(value)
+        if issubclass(cls, ModuleType):
+            return value.__name__
+        if (constant := constant_digest(value)) is not None:
+            return constant
+        if is_secret_type(cls):
+            return constant_digest(value.get_secret_value())
+        attributes = objects.attributes_of(value)
+        fields = self._fields_of(cls)
+        if cls is SimpleNamespace:
+            look.watches.equal(attributes.__len__)
+            fields = set(attributes)
+        elif cls.__dictoffset__:
+            fields = set(self._present_keys(look, attributes, fields))
+        else:  # it has slots
+            fields = {name for name in fields if hasattr(cls, name)}
+        return [class_name(cls), [self._attribute(look, value, name, names, room - 1) for name in sorted(fields)]]
+
+    def _attribute(self, look: _Look, owner: Any, name: str, names: frozenset[str], room: int) -> object:
+        if name in self._usage(names).written or objects.is_ignored(name):
+            return None
+        value = look.watches.result(partial(objects.own_attribute, owner, name))
+        if value is MISSING:
+            return None
+        found = self._describe(look, value, frozenset([name]), room, is_whole=False)
+        return found and [name, found]
+
+    def _container(self, look: _Look, value: Any, names: frozenset[str], room: int, *, is_whole: bool) -> object:
+        """`is_whole` says that it is inside a container that is taken whole."""
+        usage = self._usage(names)
+        is_dict = issubclass(type(value), dict)
+        if None in usage.written and not is_dict:
+            return None
+        is_whole = (is_whole or usage.is_taken_whole) and None not in usage.written
+        if is_whole and not self._has_exceptions(value, usage) and (found := self._plain(look, value)) is not None:
+            return found
+        base: Any = next(each for each in CONTAINERS if issubclass(type(value), each))
+        if is_whole:
+            look.watches.equal(partial(base.__len__, value))
+            if base in (set, frozenset):
+                return sorted(filter(None, map(constant_digest, look.watches.equal(partial(frozenset, value)))))
+            keys = [key for key, _ in objects.items_of(value, _MOST_WATCHED) if key not in usage.written]
+        elif is_dict:
+            keys = self._present_keys(look, value, self._keys_read(usage))
+        else:
+            keys = list(usage.read - usage.written)
+
+        described = []
+        for key in keys:
+            if objects.is_ignored(key) or (is_whole and look.items_left <= 0):
+                continue
+            item = look.watches.result(_item_getter(base, value, key))
+            if item is not MISSING:
+                inner = frozenset(item_name(name, key) for name in usage.names) if type(key) in ATOMS else frozenset()
+                # No use of an item is known where it is reached by a constant that is passed as a computed key.
+                is_item_whole = is_whole or key not in usage.read
+                found = self._describe(look, item, inner, room, is_whole=is_item_whole)
+                described.append(canonical([constant_digest(key), found]))
+        return sorted(described)
+
+    def _has_exceptions(self, value: Any, usage: Usage) -> bool:
+        """Whether some item of a container that is taken whole is written by the code, or is ignored."""
+        if usage.written:
+            return True
+        if type(value) is dict and any(type(name) is str and name in value for name in objects.process["ignored"]):
+            return True
+        inner = (frozenset(item_name(name, key) for name in usage.names) for key in usage.read)
+        return any(self._usage(names).written for names in inner)
+
+    def _present_keys(self, look: _Look, value: dict[Any, Any], wanted: set[Any]) -> list[Any]:
+        if len(wanted) <= 2:
+            return list(wanted)
+        keys = dict.keys(value)
+        present = {key for key in wanted if key in keys}
+        look.watches.equal(
+            partial(keys.isdisjoint, wanted - present), True, weight=1 + min(len(keys), len(wanted)) // 2
+        )
+        return list(present)
+
+    def _plain(self, look: _Look, value: Any) -> str | None:
+        """The digest of a whole container, or None unless it is plain data."""
+        known = self._large.get(id(value))
+        if known is not None and known[1] == len(value):
+            look.watches.equal(value.__len__, known[1])
+            return known[2]
+        if not is_plain([value]):
+            return None
+        dump = partial(marshal.dumps, value, _MARSHAL_FORMAT)
+        with suppress(ValueError, Unencodable):
+            data = dump()
+            copy = marshal.loads(data)  # another thread cannot change it between its bytes and its digest
+            found = digest(canonical(copy, keep_order=True))
+            if len(data) <= _LARGEST_COMPARED:
+                look.watches.equal(dump, data, weight=1 + len(data) // _BYTES_PER_NAME)
+            else:
+                look.watches.equal(value.__len__, len(copy))
+                if len(self._large) > len(self._roots):  # some have been replaced
+                    self._large.clear()
+                self._large[id(value)] = (value, len(copy), found)
+            return found
+        return None
+
+    def _fields_of(self, cls: type) -> set[str]:
+        """The attributes that count in an object which is an item. The walk has not met its class's methods."""
+        if (known := self._fields.get(cls)) is not None:
+            return known
+        fields = {*_ROW_IDS, *(field_names(cls) or ())}
+        if is_application_class(cls):
+            methods = [read for base in cls.__mro__ if is_application_class(base) for read in _methods_of(base)]
+            named = self._attributes | {name for name, _ in methods if name.startswith("__")}
+            while more := set().union(*(facts.attributes for name, facts in methods if name in named)) - named:
+                named |= more
+            written = set().union(*(facts.own_assigned | facts.own_changed for name, facts in methods if name in named))
+            fields = (fields | named) - written
+        self._fields[cls] = fields
+        return fields
+
+
+def _methods_of(cls: type) -> list[tuple[str, CodeFacts]]:
+    functions = objects.functions_in(vars(cls).values())
+    return [(each.__name__, read_code(each.__code__)) for each in functions if each.__name__ not in CONSTRUCTORS]
+
+
+def _item_getter(base: Any, container: Any, key: object) -> Any:
+    """Gives the item, or MISSING. A constant that is no index of a list or a set asks whether it is a member."""
+    if hasattr(base, "get"):
+        return partial(base.get, container, key, MISSING)
+    if base in _SEQUENCES and type(key) is int:
+        return partial(_item_at, base, container, key)
+    return partial(base.__contains__, container, key)
+
+
+def _item_at(base: Any, sequence: Any, index: int) -> object:
+    try:
+        return base.__getitem__(sequence, index)
+    except IndexError:
+        return MISSING
