@@ -8,6 +8,7 @@ from importlib import import_module
 import openai
 import pydantic
 import pytest
+from gateway.gateways import Served
 from sdk_clients import HELLO
 
 import useby
@@ -182,3 +183,15 @@ def test_the_clock_is_rounded_in_what_is_sent(cache, server):
     for time in ("09:15", "09:47"):
         litellm.completion(messages=[{"role": "system", "content": f"Now: {time}"}, *HELLO], **settings(server))
     assert [request["messages"][0]["content"] for request in server.requests] == ["Now: 09:00"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_gateways_store_does_not_answer_a_strict_read(cache, server, stream):
+    with useby.Cache("memory://") as theirs:
+        gateway = Served(theirs, server.url, volatility="hours-fresh")
+        options = settings(server) | {"api_base": f"{gateway.url}/openai/v1", "messages": HELLO, "stream": stream}
+        with cache.scope(freshness="strict"):
+            for _ in range(3):
+                list(litellm.completion(**options))
+        gateway.stop()
+    assert len(server.requests) == 3

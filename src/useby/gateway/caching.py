@@ -80,7 +80,9 @@ class Caching:
         blocks.enter_context(ContextBlock(partial(_steered, steering, directives.max_age)))
 
         model_cache = self._stored if self._stored and is_cached else self._always_sent
-        response = await model_cache.respond(AWAITING, request, refuse_to_send if directives.only_if_cached else send)
+        if directives.only_if_cached:
+            send = refuse_to_send
+        response = await model_cache.respond(AWAITING, request, send, partial(_add_header, trip))
         self._count_hits(trip, steering)
         is_finished = isinstance(response.body, bytes) and response.status < 300
         source = response.header("x-useby-source") or "live"
@@ -112,6 +114,10 @@ class Caching:
 async def refuse_to_send(body: bytes | None) -> Response:
     """Stands for the provider under `only-if-cached` (RFC 9111, 5.2.1.7)."""
     raise Refusal(504, "The request says only-if-cached, and no stored reply may be given.")
+
+
+def _add_header(trip: Trip, name: str, value: str) -> None:
+    trip.headers.append((name.encode(), value.encode("latin-1")))
 
 
 def _contract(settings: Settings) -> dict[str, Any]:

@@ -50,7 +50,8 @@ class _Session:
     def send(self, request: Any) -> Any:
         asked = Request(request.method, request.url, _headers(request.headers), _bytes(request.body))
         try:
-            response = complete(self._model_cache.respond(BLOCKING, asked, partial(self._send, request)))
+            send = partial(self._send, request)
+            response = complete(self._model_cache.respond(BLOCKING, asked, send, request.headers.__setitem__))
         # InvokeModel's reply is read here, and not by botocore's own reader, which would have raised these.
         except self._urllib3.exceptions.ReadTimeoutError as error:
             raise self._errors.ReadTimeoutError(endpoint_url=request.url, error=error) from error

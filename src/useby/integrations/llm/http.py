@@ -70,6 +70,8 @@ class Response(Struct):
 
 # Sends the request to the provider: with the body that it is given, or as it came if that is None.
 Send = Callable[[bytes | None], Awaitable[Response]]
+# Gives the request a header, by name and value, whenever it is sent from now on.
+SetHeader = Callable[[str, str], None]
 
 
 class ReplayedBreak(Exception):

@@ -89,7 +89,7 @@ class _Exchange:
 
     async def answer(self, model_cache: ModelCache) -> Any:
         """What the application is given."""
-        response = await model_cache.respond(self._io, self._request, self._send)
+        response = await model_cache.respond(self._io, self._request, self._send, self._set_header)
         headers = {name.decode(): value.decode() for name, value in response.headers if name.startswith(b"x-useby-")}
         if response.status != 200:
             raise self._litellm.APIError(
@@ -110,6 +110,10 @@ class _Exchange:
         hidden["additional_headers"] = {**(hidden.get("additional_headers") or {}), **headers}
         return reply
 
+    def _set_header(self, name: str, value: str) -> None:
+        headers = {**(self._arguments.get("extra_headers") or {}), name: value}
+        self._arguments = self._arguments | {"extra_headers": headers}
+
     async def _send(self, body: bytes | None) -> Response:
         arguments = self._arguments if body is None else self._arguments_for(body)
         token = _is_inside.set(True)
@@ -118,8 +122,11 @@ class _Exchange:
         finally:
             _is_inside.reset(token)
         self._live = live
-        fallbacks = (hidden_params_of(live).get("additional_headers") or {}).get(FALLBACKS_HEADER, 0)
-        headers: list[Header] = [(FALLBACKS_HEADER.encode(), str(fallbacks).encode())]
+        received = hidden_params_of(live).get("additional_headers") or {}
+        headers: list[Header] = [
+            (FALLBACKS_HEADER.encode(), str(received.get(FALLBACKS_HEADER, 0)).encode()),
+            (b"x-useby-source", str(received.get("llm_provider-x-useby-source", "")).encode()),
+        ]
         if self._path == _CHAT and not isinstance(live, self._litellm.ModelResponse):
             return Response(200, [(b"content-type", b"text/event-stream"), *headers], _LiveChunks(self._io, live))
         return Response(200, [(b"content-type", b"application/json"), *headers], _encoded(live))

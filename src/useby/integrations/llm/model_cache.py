@@ -22,7 +22,7 @@ from useby.integrations.llm import clock, credentials
 from useby.integrations.llm.dates import end_of_stated_day
 from useby.integrations.llm.embeddings import EmbeddingsExchange
 from useby.integrations.llm.functions import Functions
-from useby.integrations.llm.http import Request, Response, Send
+from useby.integrations.llm.http import Request, Response, Send, SetHeader
 from useby.integrations.llm.inert import Inert
 from useby.integrations.llm.near_repeats import NearRepeats
 from useby.integrations.llm.reply_ids import original_body
@@ -84,15 +84,19 @@ class ModelCache:
         self._named_account = None if account is None else f"account {account}"
         self._first_account: str | None = None
         self._is_shared = is_shared
+        self._is_behind_gateway = False  # one that has answered from its own store
         self._logged: set[str] = set()
 
-    async def respond(self, io: IO, request: Request, send: Send) -> Response:
+    async def respond(self, io: IO, request: Request, send: Send, set_header: SetHeader | None = None) -> Response:
         """The response to give the application. `send` is called only if the provider must be asked.
 
         An error status is a response like any other. An exception from `send` passes through, unless a stale reply
-        may stand in. If the response's body is a `Body`, the caller must close it.
+        may stand in. If the response's body is a `Body`, the caller must close it. `set_header` is needed
+        wherever `send` may lead to a gateway.
         """
-        upstream = Upstream(request, send)
+        upstream = Upstream(request, send, set_header, self._note_gateway)
+        if self._is_behind_gateway:
+            upstream.forbid_caches()
         parsed = self._prepare(upstream)
         upstream.credentials = [*credentials.in_headers(request.headers), *parsed.credentials]
         keyed = [each for each in upstream.credentials if each[0] not in self._inert.headers]
@@ -262,6 +266,9 @@ class ModelCache:
                 "A wrapped client's credential has changed, so the replies to the earlier one are not reused. "
                 'If both belong to one account, as a rotating token does, give wrap account="a name for it".'
             )
+
+    def _note_gateway(self) -> None:
+        self._is_behind_gateway = True
 
     def _log_once(self, message: str) -> None:
         if message not in self._logged:

@@ -46,7 +46,7 @@ class Transport:
         send = partial(self._send, io, request, extensions)
         try:
             response = await self._model_cache.respond(
-                io, Request(request.method, url, request.headers.raw, body), send
+                io, Request(request.method, url, request.headers.raw, body), send, request.headers.__setitem__
             )
         except Error as error:
             if self._internals.sdk_error is None:
