@@ -60,6 +60,11 @@ SHAPES = {
     "header": lambda secret: {"headers": {"Authorization": f"Bearer {secret}"}},
     "ordered header": lambda secret: {"headers": OrderedDict({"X-Api-Key": secret})},
     "field": lambda secret: {"logins": [Login(user="ann", password=secret)]},
+    "in a query": lambda secret: {"url": f"https://example.com/a?q=1&api_key={secret}&b=2"},
+    "in a text": lambda secret: {"asked": [{"text": f"Read https://s3.test/a?X-Amz-Signature={secret} for me"}]},
+    "before a host": lambda secret: {"link": Query({"to": f"amqp://ann:{secret}@localhost:5672/"})},
+    "in a typed URL": lambda secret: {"link": pydantic.HttpUrl(f"https://example.com/?token={secret}")},
+    "in settings": lambda secret: {"target": f"host=db password={secret} dbname=shop"},
     "whole argument": lambda secret: {"credentials": {"pin": secret}},
 }
 

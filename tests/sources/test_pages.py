@@ -299,3 +299,16 @@ async def test_the_async_reader(cache, site):
     read, url = async_page_reader(cache, allow="127.0.0.1"), site.article("/a", "one")
     assert [(await read.result(url)).source for _ in range(2)] == ["live", "cached"]
     assert "one" in await read.labelled(url)
+
+
+def test_a_key_in_a_url_is_sent_and_written_nowhere(site, clock, tmp_path):
+    url = site.article("/a?api_key=sk-0123456789", "Tea is 3 euros.")
+    with useby.Cache("sqlite:///store", clock=clock) as cache, cache.run("one"):
+        read = page_reader(cache, allow="127.0.0.1")
+        for _ in range(2):
+            assert read(url).text == "Tea is 3 euros."
+            clock.advance("5d")
+        with pytest.raises(PageUnavailable, match="api_key=<secret"):
+            read(url + "&gone")
+    assert site.statuses() == [200, 304, 404]
+    assert not any(b"sk-0123456789" in file.read_bytes() for file in (tmp_path / "store").iterdir())

@@ -1,6 +1,7 @@
 """Records an exception, and makes it again.
 
-No secret of the call is recorded with it. Nothing is imported to make it again, and its constructor does not run.
+No secret of the call is recorded with it, nor one inside a URL that it quotes. Nothing is imported to make it again,
+and its constructor does not run.
 """
 
 import builtins
@@ -31,6 +32,7 @@ class _Redactor:
     def hide(self, value: Any) -> Any:
         """Text with each secret replaced, and any other value as it is."""
         if type(value) is str:
+            value = codec.secrets.struck_out(value)
             for secret in self._secrets:
                 value = value.replace(secret, _HIDDEN)
         return value
@@ -43,7 +45,7 @@ class _Redactor:
             return None
         if len(data) > _LONGEST_PART or any(codec.valid_text(secret).encode() in data for secret in self._secrets):
             return None
-        return data
+        return None if codec.secrets.is_inside(data) else data
 
 
 def record_exception(error: BaseException, secrets: Sequence[str]) -> Raised:

@@ -28,6 +28,8 @@ class SemanticFinder(Resources):
         keyed = call.function.arguments.for_key(call.bound)
         if not isinstance(question := keyed.get(name or ""), str):
             return None
+        if len(codec.secrets.split(question)) > 1:  # the index would keep the secret that is in its URL
+            return None
         # Encoded as the key encodes them, so that whatever tells two calls apart there does so here.
         others = call.function.encode_call(call.bound | {name or "": ""})
         # A tag drawn from the question must be one that the matched entry has too. The first tag is the call's own.

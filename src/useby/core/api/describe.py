@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from useby.core.base.codec import valid_text
+from useby.core.base.secrets import struck_out
 from useby.core.base.units import epoch
 from useby.core.contract.tags import clean_tag
 from useby.core.errors import ContractError
@@ -102,7 +103,7 @@ def cite(
 
     Give a `publisher`, a `url` or both. `fetched_at` is an aware datetime or a Unix time, and defaults to the start
     of the call. Sources appear in the result's envelope, and pass up to the answers that read the value. The first
-    1,000 are kept.
+    1,000 are kept. A password or a key in the URL is struck out.
     """
     if publisher is None and url is None:
         raise ContractError("cite needs a publisher, a url or both.")
@@ -114,4 +115,4 @@ def cite(
 
 
 def _text(value: object) -> str | None:
-    return None if value is None else valid_text(str(value))
+    return None if value is None else struck_out(valid_text(str(value)))

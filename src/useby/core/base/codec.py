@@ -137,6 +137,9 @@ class _Lowering:
     def lower(self, value: Any, room: int) -> Any:
         cls = type(value)
         if cls is str:
+            if self._hide_secrets and ("=" in value or "@" in value) and len(parts := secrets.split(value)) > 1:
+                parts[1::2] = [self.hide(part, room).digest for part in parts[1::2]]
+                return self.lower(secrets.PartlyHidden(parts), room)
             try:
                 self._size += len(value.encode())
             except UnicodeEncodeError:
@@ -159,6 +162,8 @@ class _Lowering:
             return self._builtin(value, room)
         if cls is secrets.Hidden:
             return Ext(_SECRET, _encode(value.digest))
+        if cls is secrets.PartlyHidden:
+            return Ext(_SECRET, canonical(value.parts))
         if self._for_key and isinstance(value, type) and is_importable(value):
             self._admit(value)
             return Ext(_CLASS, _encode(class_name(value)))
@@ -182,7 +187,7 @@ class _Lowering:
             return value
         is_typed = secrets.is_secret_type(type(value))
         revealed = [class_name(type(value)), value.get_secret_value()] if is_typed else value
-        data = _encode(self.lower(revealed, room))
+        data = canonical(value) if type(value) is str else _encode(self.lower(revealed, room))
         hidden = digest(b"secret" + data)
         secrets.remember(hidden, value if is_typed else data)
         return secrets.Hidden(hidden)
@@ -274,12 +279,12 @@ def canonical_arguments(arguments: dict[str, Any], admit: Admit = _anything) -> 
     """A call's arguments with every dict sorted, and with the dicts inside them as given. Neither holds a secret."""
     try:
         if not any(map(secrets.is_secret_name, arguments)):
-            if _SCALARS.issuperset(map(type, arguments.values())):
-                flat = _encode_sorted(arguments)
-                return flat, flat
+            is_flat = _SCALARS.issuperset(map(type, arguments.values()))
             dicts: list[dict[Any, Any]] = []
-            if is_plain([arguments], dicts) and not _hold_a_secret(dicts):
-                return _encode_sorted(arguments), _encode(dict(sorted(arguments.items())))
+            if is_flat or (is_plain([arguments], dicts) and not _hold_a_secret(dicts)):
+                in_order = _encode_sorted(arguments)
+                if not secrets.is_inside(in_order):
+                    return in_order, in_order if is_flat else _encode(dict(sorted(arguments.items())))
     except _NEEDS_LOWERING:
         pass
     sorting = _Lowering(admit, for_key=True, sort_dicts=True, hide_secrets=True)
@@ -382,7 +387,7 @@ class Codec:
         if code == _CLASS and self._lenient:
             return parts
         if code == _SECRET:
-            return secrets.Hidden(parts) if self._lenient else self._recall(parts)
+            return self._secret(parts)
         if code != _INSTANCE:
             try:
                 return _REBUILD[code](parts)
@@ -407,6 +412,14 @@ class Codec:
             if self._lenient:
                 return parts
             raise
+
+    def _secret(self, parts: str | list[str]) -> Any:
+        """`parts` is a digest, or else plain text and digests by turns."""
+        if isinstance(parts, str):
+            return secrets.Hidden(parts) if self._lenient else self._recall(parts)
+        if self._lenient:
+            return secrets.PartlyHidden(parts)
+        return "".join(self._recall(part) if index % 2 else part for index, part in enumerate(parts))
 
     def _recall(self, hidden: str) -> Any:
         if (secret := secrets.recall(hidden)) is None:

@@ -1,16 +1,19 @@
-"""Tells secrets among a call's arguments, by their type or their name.
+"""Tells secrets among a call's arguments, by their type, their name, or their place in a URL.
 
 A secret is keyed and recorded by its digest, so that no store, ledger or message holds it. Taking an ordinary value for
 a secret costs only a less readable record, so a doubtful name such as `token` counts.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
-from useby.core.base.classes import field_names
+from useby.core.base.classes import field_names, take_apart
+from useby.core.base.urls import secret_spans
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDING = re.compile(
@@ -29,7 +32,6 @@ _NOT_A_CREDENTIAL = re.compile(
     r"(page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|idempotency"
     r"|first|last|start|end|stop|max|eos|bos|pad|unk|sep|cls|mask|input|output|from|to|base|quote) token$"
 )
-_PASSWORD_IN_URL = re.compile(r"://[^:/@]*:([^/@]+)@")
 _LONGEST_NAME = 64
 _MOST_REMEMBERED = 4096
 _DEEPEST = 8
@@ -47,6 +49,43 @@ class Hidden(str):
 
     def __getnewargs__(self) -> tuple[str]:
         return (self.digest,)
+
+
+class PartlyHidden(str):
+    """What a reader of records sees in place of a text that has secrets inside it."""
+
+    parts: list[str]
+    """Plain text and a secret's digest, by turns."""
+
+    def __new__(cls, parts: list[str]) -> "PartlyHidden":
+        hidden = super().__new__(cls, "".join(Hidden(part) if index % 2 else part for index, part in enumerate(parts)))
+        hidden.parts = parts
+        return hidden
+
+    def __getnewargs__(self) -> tuple[list[str]]:  # type: ignore[override]
+        return (self.parts,)
+
+
+def split(text: str) -> list[str]:
+    """The text's plain parts and the secrets in its URLs, by turns. It has one part if it holds none."""
+    parts = []
+    position = 0
+    for start, end in secret_spans(text):
+        parts += [text[position:start], text[start:end]]
+        position = end
+    return [*parts, text[position:]]
+
+
+def struck_out(text: str) -> str:
+    """The text with a short digest in place of each secret in its URLs. That result is its own result too."""
+    parts = split(text)
+    parts[1::2] = [Hidden(hashlib.sha256(part.encode(errors="replace")).hexdigest()) for part in parts[1::2]]
+    return "".join(parts)
+
+
+def is_inside(encoded: bytes) -> bool:
+    """Whether a text anywhere in this encoding may have a secret in a URL. One search is quicker than one for each."""
+    return (b"=" in encoded or b"@" in encoded) and bool(secret_spans(encoded.decode("latin-1")))
 
 
 def _words(name: str) -> str:
@@ -92,16 +131,18 @@ def texts_in(value: Any, *, is_secret: bool = False, depth: int = _DEEPEST) -> I
     if is_secret_type(cls):
         yield from texts_in(value.get_secret_value(), is_secret=True, depth=depth - 1)
     elif isinstance(value, str | bytes):
+        text = value if isinstance(value, str) else value.decode(errors="replace")
         if is_secret:
-            text = value if isinstance(value, str) else value.decode(errors="replace")
             yield text
             yield text.removeprefix("Bearer ")
-            yield from _PASSWORD_IN_URL.findall(text)
+        for part in split(text)[1::2]:
+            yield from {part, unquote(part), part.strip("'\"{}")}
     elif isinstance(value, dict):
         for name, item in value.items():
             yield from texts_in(item, is_secret=is_secret or is_secret_name(name), depth=depth - 1)
     elif (names := field_names(cls)) is not None:
-        yield from texts_in({name: getattr(value, name, None) for name in names}, is_secret=is_secret, depth=depth)
+        with suppress(AttributeError):  # it is incomplete, and so has no encoding either
+            yield from texts_in(take_apart(value, names)[0], is_secret=is_secret, depth=depth)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from texts_in(item, is_secret=is_secret, depth=depth - 1)

@@ -14,7 +14,7 @@ from string import Formatter
 from typing import Any, Final
 
 from useby.core.base.codec import digest
-from useby.core.base.secrets import is_surely_secret
+from useby.core.base.secrets import is_surely_secret, struck_out
 from useby.core.contract.arguments import Arguments
 from useby.core.contract.options import Contract, Tags
 from useby.core.contract.stable_text import has_stable_text
@@ -40,10 +40,12 @@ class OwnTag:
 
 
 def clean_tag(tag: object) -> str:
-    """`tag` as every store can hold it. A long or unprintable one is replaced by its hash."""
+    """`tag` as every store can hold it. A long or unprintable one is replaced by its hash, as is a URL's secret."""
     if not isinstance(tag, str) or not tag:
         raise ContractError(f"A tag is a non-empty string, not {tag!r}. Pass several as separate arguments.")
     text = tag if type(tag) is str else str.__str__(tag)
+    if "=" in text or "@" in text:
+        text = struck_out(text)
     # `isprintable` only saves time: it changes with Python's Unicode, and a fleet's Pythons must agree on a tag.
     if len(text) > MAX_TAG_LENGTH or (not text.isprintable() and label(text) != text):
         return "@hash:" + digest(text.encode("utf-8", "surrogatepass"))

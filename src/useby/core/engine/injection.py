@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from useby.core.base import secrets
-from useby.core.base.codec import canonical, digest
+from useby.core.base.codec import Undecodable, canonical, canonical_arguments, digest
 from useby.core.engine.call import Call
 from useby.core.engine.closures import has_successor
 from useby.core.engine.engine import Function
@@ -97,10 +97,10 @@ def restore(function: Function, recorded: Input, surroundings: Surroundings | No
         raise NotRestorable("it is defined anew for each request")
     try:
         if recorded.injected is None:
-            return Restored(*function.arguments.unbind(function.parameters.decode(recorded.arguments)))
+            return Restored(*function.arguments.unbind(_decoded(function, recorded.arguments, surroundings)))
         if surroundings is None:
             raise NotRestorable("the objects that it was given are not at hand")
-        return _with_injected(function, recorded.arguments, _decode(recorded.injected), Fetcher(surroundings), tenant)
+        return _with_injected(function, recorded.arguments, _decode(recorded.injected), surroundings, tenant)
     except NotRestorable:
         raise
     except NotFound as missing:
@@ -128,19 +128,34 @@ def with_objects_of(action: Call, read: Call) -> tuple[tuple[Any, ...], dict[str
     return function.arguments.unbind(bound)
 
 
-def _with_injected(function: Function, arguments: bytes, record: _Record, fetcher: Fetcher, tenant: object) -> Restored:
+def _with_injected(
+    function: Function, arguments: bytes, record: _Record, surroundings: Surroundings, tenant: object
+) -> Restored:
+    fetcher = Fetcher(surroundings)
     parameters = function.arguments.signature.parameters
     found = {
         name: parameters[name].default if origin is None else fetcher.fetch(origin)
         for name, origin in record.origins.items()
     }
     function.encode_call(found)  # so that this process knows the secrets and classes among them
-    bound = function.parameters.decode(arguments) | found
+    bound = _decoded(function, arguments, surroundings) | found
     if function.injector is not None:
         bound = function.injector.completed(bound)
     if function.encode_call(bound).as_given != arguments or _digest_of_tags(function, bound, tenant) != record.tags:
         raise NotRestorable("the present call's objects give it another key")
     return Restored(*function.arguments.unbind(bound), fetcher.has_found_objects)
+
+
+def _decoded(function: Function, arguments: bytes, surroundings: Surroundings | None) -> Any:
+    """A secret that the answer put into a URL is known by its digest among the texts that the answer has to hand."""
+    try:
+        return function.parameters.decode(arguments)
+    except Undecodable:
+        if surroundings is None:
+            raise
+    for name, text in surroundings.named_texts():
+        canonical_arguments({name: text})  # this process now remembers the secrets among them
+    return function.parameters.decode(arguments)
 
 
 def _left_out(call: Call) -> tuple[dict[str, Any], object]:

@@ -219,7 +219,7 @@ def _default_texts(cls: Any) -> list[object]:
 def _open_texts(value: Any, room: int) -> Iterator[object]:
     """Each text inside keyed data, except for the secrets, which a key holds only by their digests."""
     cls = type(value)
-    if cls is str or cls is bytes:
+    if cls is bytes or (cls is str and len(secrets.split(value)) == 1):
         yield value
     elif room == 0 or secrets.is_secret_type(cls) or isinstance(value, Enum):
         return

@@ -78,6 +78,11 @@ class Surroundings:
         roots = {_ARGUMENT + name for name in (*contract.ignore, *contract.key)}
         return any(path[0] in roots for path in self.paths_to(value))
 
+    def named_texts(self) -> list[tuple[str, str]]:
+        """Each text that it has to hand, with the name that it has there."""
+        places = [place for alike in (self.take_stock()._places or {}).values() for place in alike]
+        return [(name_of(path[-1]), value) for path, value in places if type(value) is str]
+
     def is_named(self, word: str) -> bool:
         """Whether the code names a global or an attribute, or has a text, that is spelled so."""
         return word in self._names.words

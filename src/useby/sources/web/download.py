@@ -8,7 +8,7 @@ import httpcore2
 import httpx2
 from msgspec import Struct
 
-from useby.core.ext import Engine
+from useby.core.ext import Engine, codec
 from useby.sources.errors import PageUnavailable, Refused
 from useby.sources.web import headers
 from useby.sources.web.guard import Guard, web_url
@@ -65,7 +65,7 @@ class Downloader:
                     if left := self._pauses.left(engine, url):
                         message = f"{url.host} asked to be left alone for another {left:.0f} s."
                         raise PageUnavailable(message, retry_after=left)
-                    conditions = known.headers if known and known.url == str(url) else []
+                    conditions = known.headers if known and known.url == _shown(url) else []
                     target = httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
                     sent = [(b"Host", url.netloc), *_REQUEST_HEADERS, *conditions]
                     with pool.stream("GET", target, headers=sent) as raw:
@@ -91,26 +91,26 @@ class Downloader:
         if wait:
             self._pauses.begin(engine, url, wait)
         answered = f"{status} {reply.reason_phrase}".strip()
-        raise PageUnavailable(f"{url} answered {answered}.", status, wait)
+        raise PageUnavailable(f"{_shown(url)} answered {answered}.", status, wait)
 
     def _read(self, url: httpx2.URL, reply: httpx2.Response, redirects_fresh_for: float) -> Response:
         media_type = reply.headers.get("content-type", "text/html").partition(";")[0].strip().lower()
         body = None
         if reply.status_code != _NOT_MODIFIED:
             if not (media_type.startswith("text/") or media_type.endswith(("json", "xml"))):
-                raise Refused(f"{url} is {media_type[:80]}, and this tool reads only text.")
+                raise Refused(f"{_shown(url)} is {media_type[:80]}, and this tool reads only text.")
             body = self._body(url, reply)
         return Response(url, reply.headers, body, media_type, _charset(reply), redirects_fresh_for)
 
     def _body(self, url: httpx2.URL, reply: httpx2.Response) -> bytes:
         encoding = reply.headers.get("content-encoding", "").lower()
         if "," in encoding or encoding in _UNASKED_ENCODINGS:
-            raise Refused(f"{url} is compressed as {encoding[:80]}, which was not asked for.")
+            raise Refused(f"{_shown(url)} is compressed as {encoding[:80]}, which was not asked for.")
         body = bytearray()
         for chunk in reply.iter_bytes():  # decompressed, a little at a time
             body += chunk
             if len(body) > self._max_bytes:
-                raise Refused(f"{url} is larger than the limit of {self._max_bytes:,} bytes.")
+                raise Refused(f"{_shown(url)} is larger than the limit of {self._max_bytes:,} bytes.")
         return bytes(body)
 
 
@@ -126,3 +126,8 @@ def _charset(reply: httpx2.Response) -> str | None:
     except (LookupError, ValueError):
         return None
     return reply.charset_encoding
+
+
+def _shown(url: httpx2.URL) -> str:
+    """The URL for a message or a note, without a key that is in it."""
+    return codec.secrets.struck_out(str(url))

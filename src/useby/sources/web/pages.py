@@ -141,7 +141,7 @@ class Pages:
         elif fresh_for < _LONGEST_LIFETIME:
             valid_until(asked_at + fresh_for)
         cite(response.url.host, str(response.url))
-        return Page(str(url), new.title, new.text)
+        return Page(codec.secrets.struck_out(str(url)), new.title, new.text)
 
 
 def _updated(old: _Copy | None, response: Response) -> _Copy:
@@ -150,7 +150,7 @@ def _updated(old: _Copy | None, response: Response) -> _Copy:
     if response.body is None:
         assert old is not None  # only its validators make a request conditional
         return replace(old, reuse_headers=old.reuse_headers | reuse_headers)
-    validators = Validators(str(response.url), headers.conditions(response.headers))
+    validators = Validators(codec.secrets.struck_out(str(response.url)), headers.conditions(response.headers))
     body_digest = codec.digest(f"{response.media_type} {response.charset} ".encode() + response.body)
     if old is not None and old.body_digest == body_digest:
         return replace(old, validators=validators, reuse_headers=reuse_headers)
