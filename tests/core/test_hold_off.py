@@ -25,7 +25,7 @@ async def test_a_late_commit_is_seen_by_another_process_and_by_its_answers(make_
     assert (await reader.stock.result("A")).reason.startswith("hold-off")
     assert await reader.ask("A") == "4 left"
     assert reader.cache.stats()["total"]["misses_by_reason"]["hold-off"] == 1
-    assert caplog.text.count("hold_off=0") == 1
+    assert caplog.text == ""  # nothing is wrong
 
 
 @both

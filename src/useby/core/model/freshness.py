@@ -58,7 +58,6 @@ HELD_OFF = Verdict(
     "run",
     "hold-off",
     "its entry was read just after a write that might not have been committed, and so was kept only briefly",
-    "That costs one more call after a write. If all your writes commit first, Timings(hold_off=0) turns it off.",
 )
 TOO_OLD = Verdict("run", "too old", "its entry is older than the caller takes")
 FEED_DOWN = "feed down"
