@@ -10,6 +10,7 @@ A tenant is named by `label(tenant)`, and no tenant by "". Any method may raise 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -28,6 +29,19 @@ def label(value: object) -> str:
         return "{" + ", ".join(sorted(map(label, value))) + "}"
     text = "" if value is None else str(value)
     return ascii(text) if _UNPRINTABLE.search(text) else text
+
+
+class Sharing(IntEnum):
+    """Who shares a function's entries. The numbers are stored in ledgers, and index a context's key scopes."""
+
+    PRIVATE = 0
+    TENANT = 1
+    ALL = 2
+
+    @classmethod
+    def of(cls, shared: Literal["tenant", "all"] | None) -> "Sharing":
+        """What the `shared` option means."""
+        return cls.PRIVATE if shared is None else cls[shared.upper()]
 
 
 class Citation(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -58,7 +72,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True, gc=False):
     tenant: str = ""
     principal: str = ""
     walls: str = ""  # its owner: a hash of the tenant and principal, with their types
-    sharing: int = 0  # 1: shared within the tenant; 2: by all
+    sharing: int = 0  # a `Sharing`
     window: str | None = None
     as_of: float = 0.0
     expires_at: float = 0.0

@@ -10,11 +10,10 @@ from msgspec import Struct
 
 from useby.core.errors import ContractError
 from useby.core.ext import units
-from useby.core.ledger import Snapshot, label
+from useby.core.ledger import Sharing, Snapshot, label
 from useby.ledger.signing import is_signed, sign
 
 SESSION_SECONDS = 12 * units.HOUR
-_SHARED_BY_ALL = 2
 
 
 class Viewer(Struct, frozen=True):
@@ -29,7 +28,7 @@ class Viewer(Struct, frozen=True):
 
     def may_see(self, record: Snapshot) -> bool:
         """Whether the record is this viewer's, or of a function that all tenants share."""
-        return self.owns(record.tenant) or record.sharing == _SHARED_BY_ALL
+        return self.owns(record.tenant) or record.sharing == Sharing.ALL
 
 
 OPERATOR = Viewer(None)

@@ -18,9 +18,10 @@ from useby.core.base.codec import Codec, canonical
 from useby.core.contract.arguments import Arguments
 from useby.core.contract.code.modules import note_application
 from useby.core.contract.idempotency_key import IdempotencyKey
-from useby.core.contract.options import Contract, Sharing
+from useby.core.contract.options import Contract
 from useby.core.contract.tags import Tagger
 from useby.core.contract.versions import Versions
+from useby.core.ledger import Sharing
 
 
 class EncodedCall(Struct, frozen=True, gc=False):

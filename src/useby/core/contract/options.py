@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import IntEnum
 from inspect import iscoroutinefunction
 from typing import Any, Literal, TypedDict, TypeVar
 
@@ -16,19 +15,6 @@ Kind = Literal["tool", "answer", "model", "action"]
 Volatility = Literal["real-time", "minutes-fresh", "hours-fresh", "days-fresh", "static"]
 Tags = str | Sequence[str] | Callable[..., str | Iterable[str] | None]
 Word = TypeVar("Word", bound=str)
-
-
-class Sharing(IntEnum):
-    """Who shares a function's entries. The numbers are stored in ledgers, and index a context's key scopes."""
-
-    PRIVATE = 0
-    TENANT = 1
-    ALL = 2
-
-    @classmethod
-    def of(cls, shared: Literal["tenant", "all"] | None) -> "Sharing":
-        """What the `shared` option means."""
-        return cls.PRIVATE if shared is None else cls[shared.upper()]
 
 
 class VolatilityClass(Struct, frozen=True):

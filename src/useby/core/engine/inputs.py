@@ -9,11 +9,11 @@ import threading
 
 from msgspec.structs import replace
 
-from useby.core.contract.options import Sharing
 from useby.core.contract.tags import OwnTag
 from useby.core.engine.call import Call
 from useby.core.engine.closures import ends_with_call
 from useby.core.engine.injection import NotRestorable, record_injected
+from useby.core.ledger import Sharing
 from useby.core.loops import is_on_asyncio
 from useby.core.model.entry import Decay, Entry, Input
 from useby.core.scope.frame import MAX_INPUTS, MAX_SOURCES, Frame, Inherited

@@ -6,7 +6,7 @@
 from typing import Any, Protocol, TypeVar
 
 from useby.core.base.io import IO
-from useby.core.contract.options import Sharing
+from useby.core.ledger import Sharing
 from useby.core.model.entry import Entry
 from useby.core.model.freshness import Lookup
 from useby.core.model.lifetimes import Lifetime
