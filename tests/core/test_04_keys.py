@@ -182,14 +182,12 @@ async def test_a_new_deploy_misses_and_a_rollback_finds_its_own_entries(make_sho
 @both
 async def test_a_new_version_misses_and_a_rollback_finds_its_own_entries(shop, option, is_asked):
     now, numbers = {}, iter(range(100))
-    defined = []  # `numbers` is keyed by a token, which lasts only while some definition holds it
 
     def define(version):
         @shop.answer(**{option: {"index": version} if option == "versions" else version})
         async def ask():
             return next(numbers)
 
-        defined.append(ask)
         return ask
 
     asked = define(lambda: now["version"])

@@ -4,6 +4,7 @@ import pytest
 from ways import both
 
 import useby
+from useby.core.ext import Transparent
 
 ANSWER = {"volatility": "hours-fresh", "model": "m", "prompt": "p", "versions": {}}
 
@@ -13,7 +14,7 @@ def store_url():
     return "memory://"
 
 
-class Carrier:
+class Carrier(Transparent):
     """A real-time tool, and an answer that runs `before` and then reads it. The parcel has moved since it was made."""
 
     def __init__(self, cache, way, **options):

@@ -57,6 +57,8 @@ IDENTITIES = {
     "given to a library": ("HEADERS = {}", 'HEADERS["Authorization"] = name', "json.dumps(HEADERS)"),
     "gone through": ("roles = []", "roles[:] = [name]", "[role for role in roles]"),
     "member": ("roles = set()", "roles.clear(); roles.add(name)", '"ann" if "ann" in roles else "bob"'),
+    "a table, replaced": ('current = {}\nkey = len("")', 'current["names"] = {0: name}', 'current["names"][key]'),
+    "as attributes": ("class Box(dict):\n  __getattr__ = dict.get\ncurrent = Box()", SET, "current.user"),
     "stack": ("users = []", "users.append(name)", "users[-1]"),
     "beside a counter": (
         'current = {"n": 0}\ndef who():\n  current["n"] += 1\n  return current["user"]',

@@ -1,9 +1,11 @@
 """The key covers the application's code and settings that a function can reach, and nothing else."""
 
+import gc
 import importlib
 import json
 import os
 import sys
+import weakref
 from unittest import mock
 
 import pytest
@@ -367,3 +369,33 @@ def test_settings_too_deep_to_read_keep_entries_to_the_process_and_say_so(deploy
     assert [app.f.result().source for _ in range(2)] == ["live", "cached"]
     [record] = caplog.records
     assert "too deep" in record.message and "this process only" in record.message
+
+
+@pytest.mark.parametrize(("recorded", "source"), [("vendored.py", "cached"), ("other.py", "live")])
+def test_a_package_that_is_installed_beside_the_application_is_not_its_code(deploy, tmp_path, recorded, source):
+    (tmp_path / "vendored-1.0.dist-info").mkdir()
+    (tmp_path / "vendored-1.0.dist-info" / "RECORD").write_text(f"{recorded},sha256=x,1\r\n")
+    app = returning("vendored.rate()", "import vendored")
+    deploy(app, vendored="def rate(): return 1").f()
+    assert deploy(app, vendored="def rate(): return 2").f.result().source == source
+
+
+class Client:
+    pass
+
+
+@pytest.mark.parametrize("kind", [Client, list])
+def test_a_captured_object_keeps_its_entries_for_as_long_as_it_lives(cache, kind):
+    def source_with(client):
+        return cache.tool(volatility="static", name="f")(lambda: client is None).result().source
+
+    client = kind()
+    assert source_with(client) == "live"
+    gc.collect()
+    assert source_with(client) == "cached"
+    inside = Client()
+    alive = weakref.ref(inside)
+    assert source_with([inside] if kind is list else inside) == "live"
+    del inside
+    gc.collect()
+    assert alive() is None

@@ -7,7 +7,9 @@ and a cron job that start in different folders share one store, and see each oth
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path, PurePath
 from types import FrameType
 from typing import Any
 
@@ -26,7 +28,21 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 @lru_cache(maxsize=8192)
 def is_installed(file: str) -> bool:
     """Whether a source file belongs to Python or to an installed package."""
-    return file.startswith(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    if file.startswith(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep)):
+        return True
+    # `pip install --target` fills any folder: a Lambda layer, `vendor/`, or the application's own.
+    path = PurePath(os.path.abspath(file))
+    return any(path.relative_to(folder).as_posix() in _installed_in(str(folder)) for folder in path.parents)
+
+
+@lru_cache(maxsize=1024)
+def _installed_in(folder: str) -> frozenset[str]:
+    """The source files that installers have recorded putting into this folder, by their paths in it."""
+    files: set[str] = set()
+    for record in Path(folder).glob("*.dist-info/RECORD"):
+        with suppress(OSError), record.open(encoding="utf-8", errors="replace") as lines:
+            files.update(line.rsplit(",", 2)[0] for line in lines if ".py," in line)
+    return frozenset(files)
 
 
 def package_of(namespace: dict[str, object]) -> str:

@@ -110,7 +110,6 @@ class Versions:
         self._classes = classes
         self._has_deploy = has_deploy
         self._identity_changed = identity_changed
-        self._has_tags = bool(contract.reads or contract.feed)
         self._uses_tokens = contract.versions is None
         declared = {option: getattr(contract, option) for option in _DECLARED}
         declared |= {f"versions[{name!r}]": value for name, value in (contract.versions or {}).items()}
@@ -235,7 +234,7 @@ class Versions:
         self.learn_variables(variable for variable in _variables_of(fingerprint) if variable not in own)
         if len(self._by_classes) >= _MOST_REMEMBERED:
             self._by_classes.clear()
-        items = fingerprint.items(has_tags=self._has_tags)
+        items = self._items_of(fingerprint)
         contents = items.read() if items else Contents({}, Watches())
         found = digest(canonical(self._parts_of(fingerprint) | contents.parts)).encode()
         self._by_classes[others] = (fingerprint, contents, found)
@@ -248,7 +247,7 @@ class Versions:
         variables = self._learned_variables | _variables_of(fingerprint)
         variables = {variable: label for variable, label in variables.items() if not is_ignored(variable)}
         version = self._make_version(identity, parts)
-        items = fingerprint.items(has_tags=self._has_tags)
+        items = self._items_of(fingerprint)
         reading = _Reading(fingerprint, fingerprint.watches, parts, version, version, variables, items)
         reading = self._adopt(self._with_contents(reading))
         old_identity = self._identity
@@ -257,6 +256,12 @@ class Versions:
         if old_identity not in (None, identity):
             self._identity_changed(str(old_identity))
         return reading
+
+    def _items_of(self, fingerprint: Fingerprint) -> Items | None:
+        contract = self._contract
+        if contract.volatility == "real-time":  # it is asked on every read, whatever has changed
+            return None
+        return fingerprint.items(has_tags=bool(contract.reads or contract.feed))
 
     def _with_contents(self, reading: _Reading) -> _Reading:
         if reading.items is None:

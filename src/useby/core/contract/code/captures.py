@@ -14,7 +14,8 @@ from typing import Any
 from useby.core.base.classes import class_name, field_names, is_importable, module_name, take_apart
 from useby.core.base.codec import MAX_DEPTH, Unencodable, canonical, digest
 from useby.core.contract.code.bytecode import read_code
-from useby.core.contract.code.objects import ATOMS, MISSING, Token, Transparent, cached_function, cell_value, layers_of
+from useby.core.contract.code.objects import ATOMS, MISSING, Transparent, cached_function, cell_value, layers_of
+from useby.core.contract.code.tokens import Token
 
 
 class Captures:

@@ -11,11 +11,12 @@ from useby.core.contract.code import modules
 from useby.core.contract.code.bytecode import read_code
 from useby.core.contract.code.captures import Captures
 from useby.core.contract.code.items import Items
-from useby.core.contract.code.objects import Token, is_ignored, process
+from useby.core.contract.code.objects import is_ignored, process
 from useby.core.contract.code.origins import origin_of
 from useby.core.contract.code.reach import Reach
 from useby.core.contract.code.shared import Diverged, OwnReach, SharedWalk, walks_from
 from useby.core.contract.code.state import State
+from useby.core.contract.code.tokens import Token
 from useby.core.contract.code.usage import Usages
 from useby.core.contract.code.uses import parameters_of, variable_name
 from useby.core.contract.code.watches import Watches

@@ -6,6 +6,7 @@ What the code writes, or picks by a computed key, is data, which tags and lifeti
 """
 
 import marshal
+import os
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,7 @@ _MOST_WATCHED = 1_000  # items of one root. Plain data that is taken whole count
 _LARGEST_COMPARED = 2**16  # bytes. A larger container is read again only when it is replaced or its length changes
 _BYTES_PER_NAME = 32  # comparing so many takes as long as comparing one name
 _MARSHAL_FORMAT = 2  # the last whose bytes depend on the value alone
+_ANY_LENGTH = -1
 _ROW_IDS = ("id", "pk")
 _SEQUENCES = (list, tuple, deque)
 
@@ -54,10 +56,20 @@ class Contents(Struct, frozen=True):
     watches: Watches
 
 
+class _Seen(Struct, frozen=True):
+    """A container's digest from when it was last read whole. It is held, so that its address stays its own."""
+
+    container: Any
+    length: int
+    digest: str | None
+
+
 class _Look(Struct):
     """One reading of one root."""
 
     watches: Watches
+    seen: dict[int, _Seen]
+    """Shared by the looks of one reading."""
     items_left: int = _MOST_WATCHED
 
 
@@ -70,7 +82,7 @@ class Items:
         self._keys = usages.keys | keys
         self._attributes = usages.attributes
         self._fields: dict[type, set[str]] = {}
-        self._large: dict[int, tuple[Any, int, str]] = {}
+        self._seen: dict[int, _Seen] = {}  # the containers that are not compared on each call, by address
         # A container may be read under one name and written under another.
         distinct: dict[tuple[int, str | None], Root] = {}
         for root in sorted(roots, key=lambda root: root.label):
@@ -87,20 +99,25 @@ class Items:
         """The settings as they are now. They are the same for as long as the result's watches hold."""
         watches = Watches()
         parts: dict[str, str] = {}
+        seen: dict[int, _Seen] = {}
         for root in self._roots:
-            look = _Look(watches)
-            if root.attribute is None:
-                found = self._container(look, root.value, root.names, _DEEPEST, is_whole=False)
-            else:
-                found = self._attribute(look, root.value, root.attribute, root.names, _DEEPEST)
-            if found:
+            if found := self._root(_Look(watches, seen), root):
                 part = f"content of {root.label}"
                 parts[part] = digest(canonical([parts.get(part), found]))  # two roots may have one label
+        self._seen = seen
         return Contents(parts, watches)
+
+    def _root(self, look: _Look, root: Root) -> object:
+        try:
+            if root.attribute is None:
+                return self._container(look, root.value, root.names, _DEEPEST, is_whole=False)
+            return self._attribute(look, root.value, root.attribute, root.names, _DEEPEST)
+        except Exception:  # an object that is like no other must not make the call fail, so it misses
+            return look.watches.equal(partial(os.urandom, 16))
 
     def _may_hold_settings(self, root: Root) -> bool:
         usage = self._usage(root.names)
-        if isinstance(root.value, dict) and self._keys_read(usage):
+        if issubclass(type(root.value), dict) and self._keys_read(usage):
             return True
         return None not in usage.written and bool(usage.read or usage.is_taken_whole)
 
@@ -121,7 +138,11 @@ class Items:
         if issubclass(cls, Transparent) or objects.is_per_request(value) or objects.is_mock(cls):
             return None
         if issubclass(cls, CONTAINERS):
-            return self._container(look, value, names, room - 1, is_whole=is_whole)
+            usage = self._usage(names)
+            found = self._container(look, value, names, room - 1, is_whole=is_whole)
+            if is_whole or usage.is_taken_whole or usage.written:
+                return found
+            return [found, self._as_first_seen(look, value)]
         if issubclass(cls, type | FunctionType):
             return class_name(value)
         if issubclass(cls, ModuleType):
@@ -157,8 +178,8 @@ class Items:
         if None in usage.written and not is_dict:
             return None
         is_whole = (is_whole or usage.is_taken_whole) and None not in usage.written
-        if is_whole and not self._has_exceptions(value, usage) and (found := self._plain(look, value)) is not None:
-            return found
+        if is_whole and not self._has_exceptions(value, usage) and (plain := self._plain(look, value)) is not None:
+            return plain
         base: Any = next(each for each in CONTAINERS if issubclass(type(value), each))
         if is_whole:
             look.watches.equal(partial(base.__len__, value))
@@ -204,10 +225,11 @@ class Items:
 
     def _plain(self, look: _Look, value: Any) -> str | None:
         """The digest of a whole container, or None unless it is plain data."""
-        known = self._large.get(id(value))
-        if known is not None and known[1] == len(value):
-            look.watches.equal(value.__len__, known[1])
-            return known[2]
+        known = self._seen.get(id(value))
+        if known is not None and known.length == len(value):
+            look.watches.equal(value.__len__, known.length)
+            look.seen[id(value)] = known
+            return known.digest
         if not is_plain([value]):
             return None
         dump = partial(marshal.dumps, value, _MARSHAL_FORMAT)
@@ -219,11 +241,21 @@ class Items:
                 look.watches.equal(dump, data, weight=1 + len(data) // _BYTES_PER_NAME)
             else:
                 look.watches.equal(value.__len__, len(copy))
-                if len(self._large) > len(self._roots):  # some have been replaced
-                    self._large.clear()
-                self._large[id(value)] = (value, len(copy), found)
+                look.seen[id(value)] = _Seen(value, len(copy), found)
             return found
         return None
+
+    def _as_first_seen(self, look: _Look, value: Any) -> str | None:
+        """An item that holds data, as `current["permissions"]` may, still counts when it is replaced by another."""
+        known = self._seen.get(id(value))
+        if known is None:
+            try:
+                found = digest(canonical(value))
+            except (Unencodable, RuntimeError):
+                found = None
+            known = _Seen(value, _ANY_LENGTH, found)
+        look.seen[id(value)] = known
+        return known.digest
 
     def _fields_of(self, cls: type) -> set[str]:
         """The attributes that count in an object which is an item. The walk has not met its class's methods."""

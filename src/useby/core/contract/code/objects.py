@@ -14,9 +14,8 @@ from decimal import Decimal
 from functools import cached_property, partial, partialmethod, singledispatchmethod
 from itertools import islice
 from types import CellType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType
-from typing import Any, ClassVar
+from typing import Any
 from uuid import UUID
-from weakref import WeakValueDictionary
 
 from useby.core.base.classes import class_name
 from useby.core.base.fork import after_fork
@@ -62,25 +61,6 @@ def _renew_token() -> None:
 
 class Transparent:
     """An object that may be captured or named freely, because no value depends on which one it is."""
-
-
-class Token:
-    """Stands for one object in one process. It keeps the object alive, so that its address is not given to another."""
-
-    _by_address: ClassVar["WeakValueDictionary[int, Token]"] = WeakValueDictionary()
-
-    def __init__(self, subject: object) -> None:
-        self._subject = subject
-        self._random = os.urandom(16)
-
-    @classmethod
-    def of(cls, subject: object) -> "Token":
-        """The same token, for as long as anything holds it."""
-        return cls._by_address.setdefault(id(subject), cls(subject))
-
-    def value(self) -> bytes:
-        """It differs after a fork, since the two copies of the object go their own ways."""
-        return bytes(process["token"] + self._random)
 
 
 def ignore_in_keys(*things: object) -> None:
@@ -160,7 +140,7 @@ def cached_function(value: object) -> Any:
     """The definition behind a function that has one of useby's decorators, or None."""
     cls = type(value)
     # A cached method or stream is an object of useby's that passes for a function.
-    if cls is not FunctionType and not (cls.__module__.startswith("useby.") and isinstance(value, FunctionType)):
+    if cls is not FunctionType and not (str(cls.__module__).startswith("useby.") and isinstance(value, FunctionType)):
         return None
     if link := value.__dict__.get("__useby__"):
         definition, wrapper = link

@@ -28,8 +28,9 @@ from useby.core.contract.code.bytecode import CodeFacts, Import, Path, may_be_ke
 from useby.core.contract.code.captures import callee_identity, constant_digest
 from useby.core.contract.code.items import Root
 from useby.core.contract.code.modules import Namespace, is_application, is_application_class
-from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Token, Transparent
+from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Transparent
 from useby.core.contract.code.state import Owner, State, class_of_method, owner_of
+from useby.core.contract.code.tokens import Token
 from useby.core.contract.code.uses import variable_name
 from useby.core.contract.code.watches import Watches
 from useby.core.contract.code.zones import names_a_zone

@@ -22,7 +22,10 @@ CHANGING_METHODS = frozenset(
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__init_subclass__", "model_post_init"})
 
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-_SCANNING_METHODS = ("items", "keys", "values", "index", "count")
+_SCANNING_METHODS = frozenset(
+    {"count", "difference", "index", "intersection", "isdisjoint", "issubset", "issuperset", "items", "keys", "union"}
+    | {"most_common", "values"}
+)
 _SCANNING_FUNCTIONS = frozenset(
     {"all", "any", "enumerate", "filter", "iter", "len", "list", "map", "max", "min", "reversed", "sorted", "sum"}
     | {"set", "tuple", "zip"}
@@ -134,8 +137,7 @@ class UseReader:
                     self._callees[consumer] = "get"
                     at = consumer + 1
                     continue
-                if (use := _use_by_method(subject, step.argval, following.argval if has_key else None)) is not None:
-                    yield use
+                yield _use_by_attribute(subject, step.argval, following.argval if has_key else None)
                 subject = step.argval
                 at += 1
             elif is_called and consumer is not None:
@@ -197,7 +199,7 @@ class UseReader:
         return None
 
 
-def _use_by_method(subject: str, method: str, key: object) -> Use | None:
+def _use_by_attribute(subject: str, method: str, key: object) -> Use:
     """`key` is the method's first argument, if that is a constant."""
     if method in CHANGING_METHODS:
         return Use(subject, "write", key if method in ("pop", "setdefault") else None)
@@ -205,7 +207,9 @@ def _use_by_method(subject: str, method: str, key: object) -> Use | None:
         return Use(subject, "scan")
     if method == "get":
         return Use(subject, "pick")
-    return Use(subject, "pass") if method == "copy" else None
+    if method == "copy":
+        return Use(subject, "pass")
+    return Use(subject, "read", method)  # some dicts give their items as attributes
 
 
 def _is_key(step: dis.Instruction) -> bool:
