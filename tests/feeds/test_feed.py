@@ -3,13 +3,16 @@
 import asyncio
 import logging
 
+import openai
 import pytest
 
 import useby
 from useby.core.errors import ContractError, StoreUnavailable
 from useby.core.ext import Timings
+from useby.integrations.llm import wrap
 from useby.stores.memory import MemoryStore
 from useby.testing import FakeClock
+from useby.testing.model_server import ModelServer
 
 
 class Shop:
@@ -301,3 +304,46 @@ def test_a_bad_tag_loses_no_change(cache):
         with pytest.raises(ContractError):
             feed.invalidate(["stock:A"])
         assert shop.ask("A") == "2 left"
+
+
+@pytest.mark.parametrize("kind", ["tool", "answer"])
+def test_a_call_to_a_wrapped_client_is_not_taken_for_a_tag_of_the_bodys(clock, kind):
+    with useby.Cache("memory://", clock=clock) as cache, ModelServer() as server, cache.feed("shop") as feed:
+        client = wrap(openai.OpenAI(base_url=server.openai_url, api_key="k"), cache, volatility="static")
+        about = {"model": "m", "prompt": "p"} if kind == "answer" else {}
+        rows = ["old"]
+
+        @getattr(cache, kind)(volatility="days-fresh", feed="shop", versions={}, **about)
+        def search(text: str) -> str:
+            client.embeddings.create(model="text-embedding-3-small", input=text)
+            return rows[-1]
+
+        feed.beat()
+        assert [search.result("kettle").source for _ in range(2)] == ["live", "cached"]
+        rows.append("new")
+        feed.invalidate("page:1")
+        assert search("kettle") == "new"
+
+
+def test_the_advice_blames_a_feed_that_is_down_and_not_the_arguments(clock):
+    with useby.Cache("memory://", clock=clock) as cache:
+        shop = Shop(cache)
+        for _ in range(20):
+            shop.get_stock("A")
+        (advice,) = cache.stats()["advice"]
+    assert advice.startswith("get_stock missed 20 times because a change feed was down.")
+
+
+def test_the_tags_of_an_answers_tools_do_not_cover_what_it_read_for_itself(cache):
+    shop = Shop(cache)
+
+    @cache.answer(volatility="days-fresh", feed="shop", model="m", prompt="p", versions={})
+    def both() -> list[int]:
+        return [shop.get_stock("A"), shop.stock["B"]]
+
+    with cache.feed("shop") as feed:
+        feed.beat()
+        assert [both.result().source for _ in range(2)] == ["live", "cached"]
+        shop.stock["B"] = 5
+        feed.invalidate("stock:B")
+        assert both() == [1, 5]

@@ -49,7 +49,7 @@ def make_entry(
     """The entry of a value whose frame has closed. `read_at` is when the body, or the renewal in its place, began."""
     own_until = min(own_until, frame.until)
     feeds = call.function.contract.feed
-    if feeds and not _names_what_it_reads(call, frame):
+    if feeds and not _names_what_it_reads(frame):
         frame.direct_tags += [OwnTag.FEED_CHANGE + name for name in feeds]
     direct_tags = list(dict.fromkeys(frame.direct_tags))
     cited = tuple(dict.fromkeys(frame.cited))
@@ -81,11 +81,13 @@ def make_entry(
     return _with_inputs(entry, frame, frame.inherited)
 
 
-def _names_what_it_reads(call: Call, frame: Frame) -> bool:
-    """Whether it has any tag of the user's. Those of a tool's inputs say nothing of what it fetched for itself."""
-    tags = frame.direct_tags if call.function.kind == "tool" else frame.tags()
-    input_keys = frame.inherited.input_digests if frame.inherited else {}
-    return any(not tag.startswith((OwnTag.CALL, OwnTag.VALUE)) and tag not in input_keys for tag in tags)
+def _names_what_it_reads(frame: Frame) -> bool:
+    """Whether the body has a tag of the user's. Those of its inputs say nothing of what it fetched for itself."""
+    brought: set[str] = set()  # by model calls, whose keys and tags are among the body's direct tags
+    if (inherited := frame.inherited) is not None:
+        brought.update(inherited.input_digests)
+        brought.update(tag for each in inherited.inputs.values() if each.kind == "model" for tag in each.tags)
+    return any(not tag.startswith((OwnTag.CALL, OwnTag.VALUE)) and tag not in brought for tag in frame.direct_tags)
 
 
 def _with_inputs(entry: Entry, frame: Frame, inherited: Inherited) -> Entry:
@@ -93,7 +95,7 @@ def _with_inputs(entry: Entry, frame: Frame, inherited: Inherited) -> Entry:
     inputs = sorted(inherited.inputs.values(), key=lambda each: each.concurrency_group)
     tags = frame.tags()
     decays = dict(inherited.decays)
-    if not _reads_only_through_tools(entry, inherited):
+    if not _reads_only_through_tools(entry, frame, inherited):
         decays |= entry.decays
     made_from = Counter(decay.fetched_by for decay in decays.values() if decay.fetched_by)
     return replace(
@@ -113,13 +115,11 @@ def _with_inputs(entry: Entry, frame: Frame, inherited: Inherited) -> Entry:
     )
 
 
-def _reads_only_through_tools(entry: Entry, inherited: Inherited) -> bool:
+def _reads_only_through_tools(entry: Entry, frame: Frame, inherited: Inherited) -> bool:
     """Such an answer is as likely to be right as its tools are, so it has no decay of its own."""
     if entry.kind == "tool" or all(each.kind == "model" for each in inherited.inputs.values()):
         return False
-    return all(
-        tag.startswith((OwnTag.CALL, OwnTag.VALUE)) or tag in inherited.input_digests for tag in entry.direct_tags
-    )
+    return not _names_what_it_reads(frame)
 
 
 async def settle(io: IO, call: Call, lease: Lease, entry: Entry, *, store: bool) -> str:

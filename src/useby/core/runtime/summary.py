@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from useby.core.model.freshness import FEED_DOWN
 from useby.core.runtime.counters import WRITES, WRITTEN_AT, parse
 from useby.core.runtime.tally import AGE_BUCKETS
 
@@ -54,6 +55,8 @@ def _advice(name: str, row: dict[str, Any]) -> list[str]:
     least = max(NEAR_REPEATS_AFTER, NEAR_REPEATS_SHARE * row["misses"])
     differences = row.get("misses_by_difference", {})
     lines = [_about_difference(name, what, count) for what, count in differences.items() if count >= least]
+    if (feed_down := row["misses_by_reason"].get(FEED_DOWN, 0)) >= max(least, NEVER_HITS_AFTER):
+        lines.append(f"{name} missed {feed_down:,} times because a change feed was down. `useby doctor` says which.")
     if not lines and _never_hits(row):
         lines.append(_about_no_hits(name, row))
     return lines
