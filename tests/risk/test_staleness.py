@@ -4,15 +4,18 @@ import asyncio
 import threading
 from contextvars import ContextVar
 
+import openai
 import pytest
 from risk.sources import changing, stale_share, tool_over
 
 import useby
 from useby.core.base.units import DAY, HOUR, MINUTE
 from useby.core.store import ALL_TIME
+from useby.integrations.llm import wrap
 from useby.risk.history import make_reads
 from useby.risk.simulate import contract_for, replay
 from useby.risk.suggest import suggest
+from useby.testing.model_server import ModelServer
 
 
 @pytest.fixture
@@ -82,9 +85,36 @@ def test_a_reworded_answer_from_the_same_facts_is_no_change(cache, clock):
     assert (figure(cache, "ask")["looks"], figure(cache, "ask")["changes"]) == (3, 0)
 
 
+@pytest.mark.parametrize("options", [{}, {"reads": "stock"}], ids=["no tags", "tags of its own"])
+def test_new_words_from_a_wrapped_client_make_no_read_stale(memory, clock, options):
+    read = memory.tool(name="read", volatility="minutes-fresh")(lambda: 1)
+    with ModelServer() as server:
+        client = wrap(openai.OpenAI(base_url=server.openai_url, api_key="k"), memory, volatility="minutes-fresh")
+
+        @memory.answer(name="ask", volatility="minutes-fresh", model="m", prompt="p", versions={}, **options)
+        def ask() -> str:
+            return client.responses.create(model="gpt-4o", input=f"Say {read()}").output_text
+
+        words = set()
+        for _ in range(25):
+            words.add(ask()), clock.advance("15s")
+    assert len(words) > 4 and figure(memory, "ask")["rate"] == 0
+    assert (figure(memory, "ask")["looks"] > 0) == (not options)
+
+
+@pytest.mark.parametrize(("options", "is_measured"), [({}, False), ({"compare": round}, True), ({"risk": 0.1}, True)])
+def test_an_answer_with_no_tool_is_judged_by_its_words_only_if_asked(memory, clock, options, is_measured):
+    ask = memory.answer(name="ask", volatility="minutes-fresh", model="m", prompt="p", **options)(lambda: clock())
+    for _ in range(50):
+        ask(), clock.advance("15s")
+    assert (figure(memory, "ask")["changes"] > 0) == is_measured
+
+
 def test_an_answer_that_is_checked_on_every_read_adds_no_stale_hits(cache, clock):
     track = cache.tool(name="track", volatility="real-time")(lambda: clock())
-    ask = cache.answer(name="ask", volatility="hours-fresh", model="m", prompt="p")(lambda live: live and track())
+    terms = cache.tool(name="terms", volatility="static")(lambda: 0)
+    answer = cache.answer(name="ask", volatility="hours-fresh", model="m", prompt="p")
+    ask = answer(lambda live: track() if live else terms())
     for _ in range(20):
         ask(True), ask(False), clock.advance("10m")
     assert (figure(cache, "ask")["rate"], figure(cache, "ask")["changes"]) == (0, 0)

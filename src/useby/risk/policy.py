@@ -27,6 +27,17 @@ def expect_change(*, half_life: units.Duration) -> None:
         frame.prior = math.log(2) / length
 
 
+def _shows_changes(call: Call, entry: Entry, *, is_learned: bool) -> bool:
+    """Whether making the value again tells if `entry` had gone out of date. A model's new wording does not."""
+    contract = call.function.contract
+    if contract.kind == "tool" or contract.compare is not None:
+        return True
+    if contract.kind == "model":
+        return False
+    # An answer with a source of its own shows only its words. Where a lifetime rests on them, new ones are a change.
+    return is_learned or is_derived(entry, call.key)
+
+
 class LearnedPolicy:
     """The engine's `LifetimePolicy`, which documents each method."""
 
@@ -71,14 +82,14 @@ class LearnedPolicy:
         lifetime = lifetimes.Lifetime.of(entry)
         contract = call.function.contract
         old = None if previous is None else previous.entry
-        # Every reply of a model has an id of its own, so only `compare` can tell whether it has changed.
-        is_comparable = contract.kind != "model" or contract.compare is not None
+        is_learned = call.function.has_floor_or_risk or bool(prior)
+        is_comparable = _shows_changes(call, old or entry, is_learned=is_learned)
         observation = None
         if previous is not None and is_comparable:
             observation = observation_of(previous, entry, call.key)
         start = prior or lifetimes.CLASS_RATES[contract.volatility]
 
-        if not (call.function.has_floor_or_risk or prior):
+        if not is_learned:
             assert old is not None
             learn_in_entry(call, old, entry, lifetime, observation, start)
             return lifetime
