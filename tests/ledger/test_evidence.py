@@ -198,7 +198,7 @@ def test_a_change_inside_the_ledger_is_found_and_is_not_exported_or_replayed(cli
     apsw.Connection("store/ledger.db").execute(sql)
     cli("verify", "r", fails=True)
     assert "damaged" in cli("show", "r", fails=True)
-    assert "damaged" in cli("diff", "r", "r", fails=True)
+    assert "damaged" in cli("diff", "r@1", "r", fails=True)
     cli("export", "r", fails=True)
     assert [path.name for path in Path().iterdir()] == ["store"]
     with pytest.raises(useby.Error), agent.cache.replay("r"):

@@ -209,6 +209,13 @@ def test_any_two_attempts_can_be_compared(operator, shop, cache, cli):
         assert f"it was {detail}" in text_of(operator.get(f"/compare?a=r&b=r&{query}"))
 
 
+def test_the_command_does_not_compare_an_only_attempt_with_itself(shop, cache, cli):
+    with cache.run("r"):
+        shop.price("kettle")
+    with pytest.raises(AssertionError, match="only one attempt"):
+        cli("diff", "r", "r")
+
+
 def test_the_list_of_runs_pages_both_ways(operator, cache):
     for number in range(7):
         with cache.run(f"run-{number}"):

@@ -55,5 +55,10 @@ def _attempt(ledger: Ledger, name: str, tenant: str | None, back: int = 0) -> li
             raise ContractError(f"The run {id!r} has attempts 1 to {run.attempts}, and no attempt {attempt}.")
     else:
         run = named_run(ledger, name, tenant)
-        attempt = max(run.attempts - back, 1)
+        attempt = run.attempts - back
+        if attempt < 1:
+            raise ContractError(
+                f"The run {name!r} has only one attempt, so there is nothing to compare it with. Name another run, "
+                "or make a second attempt by giving `retry` to cache.run."
+            )
     return shelved_attempt(ledger, run, attempt)
