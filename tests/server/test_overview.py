@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 import useby
 from useby.cli import app
+from useby.cli.commands.contract import contract_report
+from useby.cli.review.application import Application
 from useby.core.base.units import DAY, HOUR
 from useby.risk.staleness import percent
 from useby.testing import FakeClock
@@ -71,3 +73,18 @@ def test_the_overview_shows_what_shadow_mode_would_have_saved():
         for query in ("", "?function=price"):
             shown = "Would have hit 3 Would-be hit rate 75.0% Would have saved $0.75 Would have differed 1"
             assert shown in text_of(operator.get(f"/{query}"))
+
+
+def test_a_feed_that_has_died_is_named_on_the_overview_and_in_the_metrics(cache, clock):
+    cache.tool(name="stock", volatility="days-fresh", feed="shop")(lambda: 1)
+    contract = contract_report(Application([cache], []))
+    with serving(cache, contract) as operator, cache.feed("shop") as feed:
+        feed.beat()
+        assert "shop alive, with a lag of" in text_of(operator.get("/"))
+        assert 'useby_feed_up{feed="shop"} 1.0' in operator.get("/metrics").text
+        clock.advance("5s")
+        assert "shop down: its last beat is dated -5.0 s" in text_of(operator.get("/"))
+        feed.close()
+        assert "shop down, so its tools are not cached Run useby watch shop" in text_of(operator.get("/"))
+        assert 'useby_feed_up{feed="shop"} 0.0' in operator.get("/metrics").text
+        assert "feed shop" in text_of(operator.get("/contract"))

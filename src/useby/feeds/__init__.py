@@ -8,4 +8,5 @@ slot.py       the replication slot
 stream.py     the replication connection;  pgoutput.py  the messages on it
 changes.py    from changed rows to tags and slices
 status.py     what a watcher tells `useby doctor`
+health.py     whether each feed is alive, for `useby doctor` and the dashboard
 """

@@ -85,7 +85,7 @@ def get_history(context: RequestContext[schemas.HistoryQuery]) -> Response:
 
 def get_metrics(context: RequestContext[None]) -> Response:
     """The statistics, for Prometheus."""
-    return Response(exposition(_statistics(context.site)), media_type=MEDIA_TYPE)
+    return Response(exposition(_statistics(context.site), context.site.feeds()), media_type=MEDIA_TYPE)
 
 
 def invalidate(context: RequestContext[None]) -> Response:

@@ -1,6 +1,6 @@
 """The statistics in Prometheus's text format. They are the store's, so they cover every process."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from useby.core.ext import AGE_BUCKETS
+from useby.feeds.health import Health
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 
@@ -37,13 +38,14 @@ _GROUPS = {
 }
 
 
-def exposition(report: Mapping[str, Any]) -> bytes:
-    """A report from `cache.stats()`, as the body of `/metrics`."""
-    return generate_latest(_Report(report))
+def exposition(report: Mapping[str, Any], feeds: Sequence[Health]) -> bytes:
+    """A report from `cache.stats()` and the state of the change feeds, as the body of `/metrics`."""
+    return generate_latest(_Report(report, feeds))
 
 
 class _Report(Collector):
-    def __init__(self, report: Mapping[str, Any]) -> None:
+    def __init__(self, report: Mapping[str, Any], feeds: Sequence[Health]) -> None:
+        self._feeds = feeds
         self._store = report["store"]
         self._rows = [([row["layer"], name], row) for name, row in report["functions"].items()]
         self._readers = [(labels, row) for labels, row in self._rows if row["reads"]]
@@ -54,6 +56,10 @@ class _Report(Collector):
         for name in ("entries", "bytes"):
             if name in self._store:
                 yield GaugeMetricFamily(f"useby_store_{name}", f"The {name} that the store holds.", self._store[name])
+        alive = GaugeMetricFamily("useby_feed_up", "1 while a change feed is alive and has caught up.", labels=["feed"])
+        for feed in self._feeds:
+            alive.add_metric([feed.name], feed.is_alive)
+        yield alive
 
     def _counters(self) -> Iterator[Metric]:
         for field, (name, meaning) in _COUNTERS.items():

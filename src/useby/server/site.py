@@ -8,6 +8,8 @@ from starlette.requests import Request
 
 from useby.cache import Cache
 from useby.core.ledger import Ledger
+from useby.feeds.config import load_feeds
+from useby.feeds.health import Health, health_of_feeds
 from useby.server.history import History
 from useby.server.sign_outs import SignOuts
 from useby.server.tokens import Tokens, Viewer
@@ -36,6 +38,12 @@ class Site:
         self.sign_outs = SignOuts(cache)
         self.history = History(cache.home)
         self.has_ledger = cache.archive.has_ledger
+        readers = [*contract.get("tools", ()), *contract.get("answers", ())]
+        self._expected_feeds = {*load_feeds(), *(name for row in readers for name in row["feeds"])}
+
+    def feeds(self) -> list[Health]:
+        """The change feeds that the contract names or the store knows, as they are now."""
+        return health_of_feeds(self.cache.home, self._expected_feeds)
 
     @property
     def ledger(self) -> Ledger:

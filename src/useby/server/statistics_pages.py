@@ -85,6 +85,7 @@ def overview(context: RequestContext[OverviewQuery]) -> Response:
         sparklines=sparklines,
         has_more=len(listed) > query.page * ROWS,
         describe=describe,
+        feeds=context.site.feeds(),
     )
 
 

@@ -5,13 +5,10 @@ from collections.abc import Iterator
 from useby.cache import Cache
 from useby.cli.checkup import Finding, judged
 from useby.core.errors import ContractError, StoreUnavailable
-from useby.core.ext import Engine
 from useby.core.store import Store
 from useby.feeds.config import load_feeds
-from useby.feeds.status import BOUND_THE_SLOT, MUCH_LOG_BYTES, Status, statuses
-
-_MOST_FEEDS = 1_000
-_MUCH_LAG = 1.0
+from useby.feeds.health import health_of_feeds
+from useby.feeds.status import BOUND_THE_SLOT, MUCH_LOG_BYTES, Status
 
 
 def examine(store: Store) -> Iterator[Finding]:
@@ -22,35 +19,16 @@ def examine(store: Store) -> Iterator[Finding]:
         names = set()
         yield Finding("contract", "fail", str(error), "Correct the file.")
     with Cache(store, contract=None, ledger=None) as cache:
-        engine = cache.engine
         try:
-            watched = {name: status for _, name, status in statuses(engine).after(0, _MOST_FEEDS) if status}
-            names |= {name for _, name, _ in engine.feeds.beats.after(0, _MOST_FEEDS)}
-            for name in sorted(names | watched.keys()):
-                yield from _of_feed(engine, name, watched.get(name))
+            feeds = health_of_feeds(cache.engine, names)
         except StoreUnavailable as error:
             yield Finding("beats", "fail", str(error), "Correct the store first.")
-
-
-def _of_feed(engine: Engine, name: str, status: Status | None) -> Iterator[Finding]:
-    beat = engine.feeds.beats.get(name)
-    now = engine.clock()
-    is_watched = status is not None and now - status.seen_at < 3 * engine.timings.feed_beat
-    if beat is not None and engine.feeds.span_of(beat, now) is not None:
-        lag = beat.sent_at - beat.as_of
-        detail = f"alive, with a lag of {lag:.3f} s at its last beat, {max(now - beat.sent_at, 0):.1f} s ago"
-        yield judged(name, detail, "Run its watcher nearer, or give it more CPU." if lag > _MUCH_LAG else None)
-    elif beat is not None:
-        detail = f"down: its last beat is dated {beat.as_of - now:+,.1f} s from this host's time"
-        yield Finding(name, "fail", detail, "Start its watcher. If that is running, run NTP on both hosts.")
-    elif status is not None and is_watched and status.lag >= engine.timings.feed_beat:
-        fix = "It is cached again once its watcher has caught up. If it never does, give the watcher more CPU."
-        yield Finding(name, "fail", f"down, with a lag of {status.lag:,.0f} s", fix)
-    else:
-        fix = f"Run `useby watch {name} postgresql://...`, or your own feed, on this store."
-        yield Finding(name, "fail", "down, so its tools are not cached", fix)
-    if status is not None:
-        yield _of_slot(name, status, None if is_watched else now - status.seen_at)
+            return
+        now = cache.engine.clock()
+    for feed in feeds:
+        yield judged(feed.name, feed.detail, feed.remedy, "warn" if feed.is_alive else "fail")
+        if feed.status is not None:
+            yield _of_slot(feed.name, feed.status, None if feed.is_watched else now - feed.status.seen_at)
 
 
 def _of_slot(name: str, status: Status, unwatched_for: float | None) -> Finding:

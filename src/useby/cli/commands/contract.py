@@ -48,6 +48,7 @@ def _reader(clause: Clause, clauses: list[Clause]) -> _Row:
         "shared": contract.shared,
         "bypass": bypass,
         "invalidated_by": [writer.name for writer in writers],
+        "feeds": list(contract.feed),
         "defined": clause.is_defined,
     }
 
@@ -96,7 +97,7 @@ def _reader_cells(row: _Row) -> list[str]:
         _code(row["reads"]),
         _text(row["shared"] or "no"),
         _text(row["bypass"]),
-        _code(row["invalidated_by"]),
+        _code(row["invalidated_by"] + [f"feed {name}" for name in row["feeds"]]),
     ]
 
 
