@@ -6,11 +6,13 @@ from pathlib import Path
 
 import apsw
 import pytest
-from faults import quick
+from faults import Faulty, quick
+from servers import wait_until
 from shop import Shop
 from ways import both, ends, pause, until
 
 import useby
+from useby.stores import open_store
 
 
 @both
@@ -178,3 +180,26 @@ async def test_new_bytes_from_a_fetch_that_outlasts_an_outage_end_the_old_ones(m
     await recovered(shop)
     gate.open()
     assert (await job, await shop.ask("A")) == (4, "4 left")
+
+
+def test_actions_that_come_while_the_store_is_being_tried_do_not_keep_the_cache_off(clock):
+    class Busy(Faulty):
+        """An action begins and ends during each of the background worker's tries."""
+
+        def claim(self, key, *args):
+            if not cache.stats()["store"]["available"]:
+                sell("B")
+            return super().claim(key, *args)
+
+    store = Busy(open_store("memory://"))
+    levels = {"A": 5, "B": 5}
+    with useby.Cache(store, clock=clock, timings=quick()) as cache:
+        stock = cache.tool(name="stock", volatility="static", reads="{sku}", versions={"v": 1})(lambda sku: levels[sku])
+        sell = cache.action(name="sell", writes="{sku}")(lambda sku: levels.update({sku: levels[sku] - 1}))
+        assert [stock("A"), stock("B")] == [5, 5]
+        store.fail()
+        sell("A")
+        store.mend()
+        wait_until(lambda: stock.result("A").source == "cached", 10)
+        assert [stock("A"), stock("B")] == [4, levels["B"]]
+        assert levels["B"] < 5

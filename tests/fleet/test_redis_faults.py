@@ -13,6 +13,7 @@ from contextlib import ExitStack
 import pytest
 from faults import quick
 from redis import ResponseError
+from redis import TimeoutError as RedisTimeout
 from servers import HOST, RedisServer, wait_until
 
 import useby
@@ -178,6 +179,18 @@ def test_an_outage_is_misses_one_log_line_and_a_redelivery(own_redis, host, capl
     getattr(own_redis, mend)()
     wait_until(lambda: writer.cache.engine.client.is_up)
     assert reader.warm() == writer.warm() == {1}
+
+
+async def test_a_command_that_was_given_little_time_does_not_undo_a_recovery(redis):
+    store = open_store(f"{redis.url}?timeout=1")
+    with pytest.raises(RedisTimeout):
+        store.command("BLPOP", "nothing", 0)
+    late = asyncio.create_task(store.perform(store.command, "BLPOP", "nothing", 0))
+    await asyncio.sleep(0)
+    store.check()
+    with pytest.raises(RedisTimeout):
+        await late
+    assert store.command("BLPOP", "nothing", 0.13) is None  # slower than the eighth that a silent server is given
 
 
 def test_a_name_server_that_says_nothing_is_a_miss_until_it_answers(redis, host, monkeypatch):

@@ -82,6 +82,7 @@ class StoreClient:
         self._unreported: dict[str, str] = {}  # by key, the digest of what a fetch saw while the store was down
         self._setbacks = 0  # a recovery counts only if this did not change meanwhile
         self._fault: Fault = "down"  # the kind of the latest failure
+        self._takes_writes = True  # as far as is known. It is true again some time before `is_up` is
         worker.every(0, self._tend)
         worker.every(self._timings.lease / _RENEWALS_PER_LEASE, self._renew)
         worker.at_end(store.close)
@@ -113,6 +114,7 @@ class StoreClient:
     def failed(self, error: BaseException) -> StoreUnavailable:
         """Take the store to be down. Returns the error to raise."""
         self._fault = self.store.diagnose(error)
+        self._takes_writes = False
         self._mark_down()
         with self._lock:
             is_news = not self.has_logged
@@ -169,13 +171,12 @@ class StoreClient:
         """
         self.writes += 1
         hold = Hold(tags, keeper)
-        with self._lock:
-            self._holds.add(hold)
-            if not self.is_up:
-                self._setbacks += 1  # a recovery that is under way may have missed this hold
+        self._holds.add(hold)
         self._worker.start()
+        # A hold that is not placed sets a recovery back, so steady writes would keep the cache off for good.
+        is_recovering = self._takes_writes and not self.is_up
         # A refusal is quick, and nobody should be refused on the word of an earlier one.
-        call = self.call_even_if_down if self._fault == "forbidden" else self.call
+        call = self.call_even_if_down if is_recovering or self._fault == "forbidden" else self.call
         try:
             await call(io, self.store.hold, hold.owner, tags, self._timings.hold)
         except StoreUnavailable as error:
@@ -358,12 +359,16 @@ class StoreClient:
         self._renew_holds()
 
     def _recover(self) -> None:
-        setbacks = self._setbacks
         self._pay_debts()
         self._renew_holds()
         # To read is not enough: a full or read-only store would pass.
         probe = self.store.claim(_PROBE_KEY, (), 0, True, self._timings.lease)
         self.store.settle(_PROBE_KEY, probe.ticket, None, None)
+        self._takes_writes = True
+        # Callers now place their own holds. What they left undone until this moment is caught up with.
+        setbacks = self._setbacks
+        self._pay_debts()
+        self._renew_holds()
         self._send_reports()
         with self._lock:
             if self._setbacks == setbacks:

@@ -67,20 +67,21 @@ class Client(fork.ForkAware):
             if time.monotonic() >= self.topology.trusted_until:
                 await self.off_loop(io, partial(self.topology.confirm, self._timeout))
             target = self._target(to)
+            timeout = self._timeout
             try:
                 if io.is_async:
-                    return await self._multiplexer(target).send(request, self._timeout + extra, count)
-                return self._exchange(target, request, self._timeout + extra, count)
+                    return await self._multiplexer(target).send(request, timeout + extra, count)
+                return self._exchange(target, request, timeout + extra, count)
             except redis.ResponseError as error:
                 if not (may_retry and to is not None and isinstance(error, AskError | MovedError)):
                     if isinstance(error, _NOT_THE_PRIMARY):
-                        self._drop(target[0], error)
+                        self._drop(target[0], error, timeout)
                     raise
                 to = (error.host or target[0][0], error.port)
                 request = _ASKING + request
                 count = 2
             except Exception as error:
-                self._drop(target[0], error)
+                self._drop(target[0], error, timeout)
                 if not (may_retry and self._may_be_outworn(error)):
                     raise
             may_retry = False
@@ -92,12 +93,13 @@ class Client(fork.ForkAware):
             if time.monotonic() >= self.topology.trusted_until:
                 self.topology.confirm(self._timeout)
             target = self._target(to)
+            timeout = self._timeout
             try:
                 connection = self._take(target)
                 result = work(connection)
             except Exception as error:
                 if not isinstance(error, redis.ResponseError) or isinstance(error, _NOT_THE_PRIMARY):
-                    self._drop(target[0], error)
+                    self._drop(target[0], error, timeout)
                 if not (may_retry and self._may_be_outworn(error)):
                     raise
                 may_retry = False
@@ -125,6 +127,7 @@ class Client(fork.ForkAware):
                 connect(self.settings, address, timeout).ask(("PING",), timeout)
             self.failed = set()
             self._timeout = timeout
+            self._disconnect()  # a connection that is still being opened has the shortened timeout
 
     def close(self) -> None:
         """Let go of connections and threads. A later command opens them again."""
@@ -193,11 +196,17 @@ class Client(fork.ForkAware):
             threads = self._threads = ThreadPoolExecutor(8, "useby-redis")
         return asyncio.get_running_loop().run_in_executor(threads, work)
 
-    def _drop(self, address: Address, error: Exception) -> None:
-        """After one failure, no connection is believed to be sound, and no primary to be current."""
-        self.failed.add(address)
+    def _drop(self, address: Address, error: Exception, timeout: float) -> None:
+        """After one failure, no connection is believed to be sound, and no primary to be current.
+
+        `timeout` is what the failed command was given. To miss a shortened one is no news: the server may be back, and
+        merely slower than that. Were it counted, each such command would undo the `recheck` that had just passed.
+        """
         if isinstance(error, redis.TimeoutError | TimeoutError):
+            if timeout < self.settings.timeout:
+                return
             self._timeout = self.settings.timeout * _SHARE_WHILE_SILENT
+        self.failed.add(address)
         self.topology.distrust()
         self._disconnect()
 
