@@ -1,6 +1,7 @@
 """Joins work ahead to an engine. An engine has none of it until one of its functions opts in."""
 
 import math
+import threading
 from typing import Any
 
 from useby.core.engine.ahead.catalogue import Catalogue
@@ -27,6 +28,7 @@ class Coordinator:
         self._dispatcher = Dispatcher(engine)
         self._refresher = Refresher(engine, self._catalogue, self._dispatcher)
         self._prefetcher = Prefetcher(engine, self._catalogue, self._dispatcher)
+        self._tending = threading.Lock()  # when `tend` returns, all that was due is in the pool, whoever put it there
         engine.worker.every(engine.timings.flush, weakly(self._prefetcher.share))
         engine.worker.every(engine.timings.watch, weakly(self.tend))
         engine.worker.at_end(weakly(self._close))
@@ -65,9 +67,10 @@ class Coordinator:
                 log.exception("Nothing was prefetched after %s.", call.function.name)
 
     def tend(self) -> None:
-        now = self._engine.clock()
-        self._dispatcher.write_off_ended(now)
-        self._refresher.tend(now)
+        with self._tending:
+            now = self._engine.clock()
+            self._dispatcher.write_off_ended(now)
+            self._refresher.tend(now)
 
     def _close(self) -> None:
         self._refresher.forget_all()
@@ -77,6 +80,7 @@ class Coordinator:
         self._prefetcher.forget_all()
 
     def _forked(self) -> None:
+        self._tending = threading.Lock()
         self._refresher.forget_all()
         self._prefetcher.forget_all()
         self._dispatcher.unused.clear()

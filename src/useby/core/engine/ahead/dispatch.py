@@ -4,6 +4,7 @@ An errand is an ordinary read under a `Background`, which says whose bodies may 
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from useby.core.engine.ahead.catalogue import Catalogue
 from useby.core.engine.ahead.errand import Errand
 from useby.core.engine.call import Call
 from useby.core.engine.engine import Engine
@@ -151,6 +153,20 @@ class Dispatcher:
         if len(self.unused) > MOST_UNUSED:
             with suppress(RuntimeError):  # another thread has changed it
                 self._write_off(next(iter(self.unused)))
+
+
+class Planner(ABC):
+    """Decides, from the reads that it is shown, which errands to send."""
+
+    def __init__(self, engine: Engine, catalogue: Catalogue, dispatcher: Dispatcher) -> None:
+        self._engine = engine
+        self._catalogue = catalogue
+        self._dispatcher = dispatcher
+        self.forget_all()
+
+    @abstractmethod
+    def forget_all(self) -> None:
+        """Start with no memory of any read, and with new locks, as a forked process must."""
 
 
 def _count(order: Order, name: str, amount: float = 1.0) -> None:

@@ -13,15 +13,13 @@ from typing import Any, TypeVar
 
 from useby.core.base.io import AWAITING, BLOCKING, complete
 from useby.core.base.units import MINUTE
-from useby.core.engine.ahead.catalogue import Catalogue
 from useby.core.engine.ahead.conversation import Conversation, Guesses, Read, Step
-from useby.core.engine.ahead.dispatch import Dispatcher, Order
+from useby.core.engine.ahead.dispatch import Order, Planner
 from useby.core.engine.ahead.errand import DirectErrand, Errand, Relay, RelayedErrand, relay_of
 from useby.core.engine.ahead.patterns import Patterns, Rows
 from useby.core.engine.ahead.steps import encoded_arguments, step_of
 from useby.core.engine.bypass import reason_to_ask_source
 from useby.core.engine.call import Call
-from useby.core.engine.engine import Engine
 from useby.core.errors import StoreUnavailable
 from useby.core.loops import Loop, is_on_loop
 from useby.core.model.result import Result
@@ -79,14 +77,8 @@ class _Followed:
         return True
 
 
-class Prefetcher:
+class Prefetcher(Planner):
     """One engine's conversations. All the reads under one tenant, principal and sample are taken for one."""
-
-    def __init__(self, engine: Engine, catalogue: Catalogue, dispatcher: Dispatcher) -> None:
-        self._engine = engine
-        self._catalogue = catalogue
-        self._dispatcher = dispatcher
-        self.forget_all()
 
     def forget_all(self) -> None:
         """Start afresh, as after a fork."""

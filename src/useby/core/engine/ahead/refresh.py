@@ -11,11 +11,9 @@ from threading import Lock
 
 from useby.core.base.io import BLOCKING, complete
 from useby.core.contract.tags import OwnTag
-from useby.core.engine.ahead.catalogue import Catalogue
-from useby.core.engine.ahead.dispatch import Dispatcher, Order
+from useby.core.engine.ahead.dispatch import Order, Planner
 from useby.core.engine.ahead.errand import DirectErrand, Errand, RelayedErrand, relay_of
 from useby.core.engine.call import Call
-from useby.core.engine.engine import Engine
 from useby.core.errors import StoreUnavailable
 from useby.core.model.entry import Entry
 from useby.core.model.freshness import Lookup
@@ -77,14 +75,8 @@ class _Watch:
         return self.ends_at - self.lead
 
 
-class Refresher:
+class Refresher(Planner):
     """One engine's watched keys."""
-
-    def __init__(self, engine: Engine, catalogue: Catalogue, dispatcher: Dispatcher) -> None:
-        self._engine = engine
-        self._catalogue = catalogue
-        self._dispatcher = dispatcher
-        self.forget_all()
 
     def forget_all(self) -> None:
         """Watch nothing, as after a fork."""
@@ -111,7 +103,11 @@ class Refresher:
             watch.unread_entries = 0
         if now < watch.due_at:
             return min(watch.due_at, now + life / 8)
-        self._refresh(watch, now, is_early=True)
+        try:
+            self._refresh(watch, now, is_early=True)
+        except BaseException:  # an interrupt. If the refresh was never sent, nothing would say that it has ended
+            watch.is_refreshing = False
+            raise
         return now + watch.lead / 8
 
     def tend(self, now: float) -> None:
