@@ -3,6 +3,7 @@
 python tests/interrupting.py URL COUNT
 
 Leases and holds never lapse by themselves here, so one that is left makes the check fail or hang.
+For a short piece of code, a test can try every point in turn with `at_every_point`.
 """
 
 import itertools
@@ -23,6 +24,36 @@ TIMINGS = Timings(tick=0.002, lease=3600, hold=3600, hold_off=0)
 
 class SoftTimeLimit(Exception):
     """A task queue's signal raises an ordinary exception."""
+
+
+def at_every_point(work, *files):
+    """Call `work(number)` again and again, each time raising KeyboardInterrupt at the next point in these files.
+
+    Python runs a signal's handler as a function begins, and as a call of C code returns. This yields after each
+    interrupt, while its traceback is still alive, so that garbage collection cannot do the cleaning up.
+    """
+
+    def profile(frame, event, _):
+        nonlocal points_left
+        code = frame.f_code
+        is_expression = code.co_name == "<genexpr>"  # it may be closed by a finalizer, where Python drops exceptions
+        if event in ("call", "c_return") and code.co_filename.endswith(files) and not is_expression:
+            points_left -= 1
+            if points_left < 0:
+                raise KeyboardInterrupt  # which also ends the profiling
+
+    for number in itertools.count():
+        points_left = number
+        sys.setprofile(profile)
+        try:
+            work(number)
+        except KeyboardInterrupt:
+            yield number
+        finally:
+            sys.setprofile(None)
+        if points_left >= 0:
+            assert number > 0, "the work never reached these files"
+            return
 
 
 class Application:

@@ -6,9 +6,14 @@ import sys
 from pathlib import Path
 
 from faults import quick
+from interrupting import TIMINGS, at_every_point
+from sdk_clients import cached, embed
 from servers import wait_until
+from ways import ends
 
 import useby
+from useby.testing import drain
+from useby.testing.model_server import ModelServer
 
 INTERRUPTING = Path(__file__).parents[1] / "interrupting.py"
 
@@ -22,6 +27,38 @@ def test_interrupts_at_random_points_leave_nothing_held_and_the_process_exits(sh
     command = [sys.executable, INTERRUPTING, url, "180"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert done.stdout.strip() == "180 interrupts, nothing held", done.stderr
+
+
+def test_an_interrupted_embeddings_request_leaves_no_lease():
+    with ModelServer() as server, useby.Cache("memory://", ledger=None, timings=TIMINGS) as cache:
+        client = cached(server, cache)
+
+        def ask(number):
+            embed(client, [f"fig {number}", f"pear {number}"])
+
+        ask(-1)
+        for number in at_every_point(ask, "llm/embeddings.py", "engine/lease.py"):
+            assert not cache.engine.client.leases, number
+        assert ends(lambda: ask(number))
+
+
+def test_a_read_that_is_interrupted_while_it_starts_a_refresh_stops_no_later_one(clock):
+    with useby.Cache("memory://", ledger=None, clock=clock, timings=quick(watch=3600)) as cache:
+        stock = cache.tool(name="stock", volatility="minutes-fresh", ttl=100, refresh_ahead=True)(lambda sku: 5)
+
+        def make_due(sku):
+            stock(sku)
+            stock(sku)
+            clock.advance(87)
+
+        make_due(0)
+        for sku in at_every_point(stock, "runtime/pool.py", "ahead/refresh.py", "ahead/dispatch.py"):
+            assert ends(lambda: drain(cache))
+            clock.advance(2)
+            stock(sku)
+            drain(cache)
+            assert stock.result(sku).age <= 2
+            make_due(sku + 1)
 
 
 def test_a_store_whose_files_are_emptied_under_it_costs_only_misses():

@@ -9,6 +9,7 @@ from threading import Barrier, Event
 
 import psycopg
 import pytest
+from interrupting import at_every_point
 from servers import PostgresServer, free_port
 
 import useby
@@ -260,3 +261,18 @@ def test_a_connect_function_opens_each_connection(postgres_url):
     assert all(each.closed for each in opened)
     with pytest.raises(useby.ContractError, match="postgresql://"):
         open_ledger("memory://", connect=connect)
+
+
+def test_an_interrupt_at_any_point_leaves_no_slot_or_lock_held(ledger):
+    transact = ledger.connection.transact
+
+    def write(_=None):
+        transact("exclusive", lambda session: session.query("UPDATE totals SET amount = amount"))
+
+    write()
+    for _ in at_every_point(write, "ledger/postgres.py", "locking.py", "threading.py", "contextlib.py"):
+        write()
+    all_in = Barrier(postgres.MOST_CONNECTIONS)
+    with ThreadPoolExecutor(all_in.parties) as pool:
+        places = pool.map(lambda _: transact("read", lambda _: all_in.wait(10)), range(all_in.parties))
+        assert len(set(places)) == all_in.parties

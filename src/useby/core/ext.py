@@ -8,7 +8,7 @@ from useby.core.api import typed
 from useby.core.api.decorate import FRESHNESS_ARGUMENT, FRESHNESS_HELP, decorate
 from useby.core.api.define import define
 from useby.core.api.feed import Feed
-from useby.core.base import classes, codec, diff, encryption, fork, project, tables, units
+from useby.core.base import classes, codec, diff, encryption, fork, interrupts, project, tables, units
 from useby.core.base.io import AWAITING, BLOCKING, IO, complete
 from useby.core.base.timings import Timings
 from useby.core.contract.arguments import normalise_question
@@ -116,6 +116,7 @@ __all__ = [
     "encryption",
     "finder",
     "fork",
+    "interrupts",
     "is_application_class",
     "key_text",
     "lifetimes",

@@ -1,17 +1,16 @@
 """The ledger's connection to PostgreSQL, which hosts share. A frozen server is an error, never a hang."""
 
 import re
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, TypeVar
 from zlib import crc32
 
 from useby.core.errors import ContractError, LedgerUnavailable, missing_extra
-from useby.core.ext import fork
+from useby.core.ext import fork, interrupts
 from useby.core.ledger import FORMAT
 from useby.ledger.connection import (
     DURABLE,
@@ -28,6 +27,7 @@ from useby.ledger.connection import (
     lock_timeout,
     new_schema,
 )
+from useby.stores.locking import LockBusy, Slots
 from useby.stores.server_url import split_url
 
 try:
@@ -49,6 +49,10 @@ _TABLES = re.findall(r"CREATE TABLE (\w+)", SCHEMA)
 _SILENCE: dict[Access, float] = {"glance": 2.0, "lazy": 2.0, "tidy": 3.0, "exclusive": 3600.0}
 _USUAL_SILENCE = TIMEOUT + 5
 _RESTING_SECONDS = 5.0
+
+
+class _TryAgain(Exception):
+    """A transaction ended with nothing committed, for a reason that a new connection may not meet."""
 
 
 class _Database(psycopg.Connection[Row]):
@@ -155,50 +159,49 @@ class PostgresConnection(Connection, fork.ForkAware):
 
     def _start_unconnected(self) -> None:
         self._idle: list[_Database] = []
-        self._free_slots = threading.Semaphore(MOST_CONNECTIONS)
+        self._slots = Slots(MOST_CONNECTIONS)
         self._is_prepared = False
         self._resting_until = 0.0
 
     def exists(self) -> bool:
-        with self._borrowed("read") as database:
-            return self._format(database) is not None
+        return self._use("read", self._format) is not None
 
     def is_current(self) -> bool:
-        with self._borrowed("read") as database:
-            return self._format(database) == FORMAT
+        return self._use("read", self._format) == FORMAT
 
     def transact(self, access: Access, work: Callable[[Session], T]) -> T:
-        for tries_left in reversed(range(_TRIES)):
-            with self._borrowed(access) as database:
-                if not self._is_prepared:
-                    self._prepare(database)
-                try:
-                    if access in READ_ONLY:  # one round trip, where a transaction takes three
-                        return work(_Session(database, self.schema))
-                    self._begin(database, access)
-                    result = work(_Session(database))
-                except psycopg.OperationalError as error:
-                    # Nothing was committed: it lost a deadlock, or the server had dropped this connection.
-                    is_timeout = isinstance(error, psycopg.errors.ConnectionTimeout)
-                    is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
-                    if tries_left and not is_timeout and (database.closed or is_deadlock):
-                        self.close()
-                        continue
-                    raise
-                database.commit()
-                break
+        for _ in range(_TRIES - 1):
+            with suppress(_TryAgain):
+                return self._use(access, partial(self._try, access, work, may_retry=True))
+        return self._use(access, partial(self._try, access, work, may_retry=False))
+
+    def _try(self, access: Access, work: Callable[[Session], T], database: _Database, *, may_retry: bool) -> T:
+        if not self._is_prepared:
+            self._prepare(database)
+        try:
+            if access in READ_ONLY:  # one round trip, where a transaction takes three
+                return work(_Session(database, self.schema))
+            self._begin(database, access)
+            result = work(_Session(database))
+        except psycopg.OperationalError as error:
+            # Nothing was committed: it lost a deadlock, or the server had dropped this connection.
+            is_timeout = isinstance(error, psycopg.errors.ConnectionTimeout)
+            is_deadlock = isinstance(error, psycopg.errors.DeadlockDetected)
+            if may_retry and not is_timeout and (database.closed or is_deadlock):
+                self.close()
+                raise _TryAgain from error
+            raise
+        database.commit()
         return result
 
     def ask(self, sql: str) -> Row:
         """One row about the server. It creates nothing."""
-        with self._borrowed("read") as database:
-            return _Session(database).query(sql)[0]
+        return self._use("read", lambda database: _Session(database).query(sql)[0])
 
     def scrub(self) -> None:
         """VACUUM FULL would stop the whole fleet while it ran, so the freed space is only made reusable."""
-        with self._borrowed("exclusive") as database:
-            tables = ", ".join(f'"{self.schema}".{name}' for name in _TABLES)
-            database.execute(f"VACUUM {tables}".encode())
+        tables = ", ".join(f'"{self.schema}".{name}' for name in _TABLES)
+        self._use("exclusive", lambda database: database.execute(f"VACUUM {tables}".encode()))
 
     def close(self) -> None:
         idle = self._idle
@@ -230,23 +233,19 @@ class PostgresConnection(Connection, fork.ForkAware):
         statements.append(f"SELECT pg_advisory_xact_lock{kind}({self._lock})")
         return "; ".join(statements).encode()
 
-    @contextmanager
-    def _borrowed(self, access: Access) -> Iterator[_Database]:
-        """An idle or new connection, for one transaction. Its errors become LedgerUnavailable."""
-        free_slots = self._free_slots  # a fork may replace it meanwhile
+    def _use(self, access: Access, work: Callable[[_Database], T]) -> T:
+        """Run one transaction's `work` once there is room for its connection. Its errors become LedgerUnavailable.
+
+        It is no context manager, since an interrupt can come between one's code and its block.
+        """
         if access in IN_BACKGROUND and time.monotonic() < self._resting_until:
             raise LedgerUnavailable(f"The ledger {self.where} is unavailable: it timed out a moment ago.")
-        if not free_slots.acquire(timeout=lock_timeout(access)):
-            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: all its connections are busy.")
-        database = None
         try:
-            with suppress(IndexError):
-                database = self._idle.pop()
-            database = database or self._connect()
-            database.most_silence = _SILENCE.get(access, _USUAL_SILENCE)
-            yield database
-            self._resting_until = 0.0
+            return self._slots.call(lock_timeout(access), self._on_connection, access, work)
+        except LockBusy:
+            raise LedgerUnavailable(f"The ledger {self.where} is unavailable: all its connections are busy.") from None
         except psycopg.Error as error:
+            interrupts.pass_on_interrupt(error)
             if isinstance(error, psycopg.errors.ConnectionTimeout):
                 self._resting_until = time.monotonic() + _RESTING_SECONDS
             if isinstance(error, psycopg.errors.UndefinedTable):
@@ -254,12 +253,22 @@ class PostgresConnection(Connection, fork.ForkAware):
             # The server's further lines may quote a row.
             cause = error.diag.message_primary or str(error).partition("\n")[0]
             raise LedgerUnavailable(f"The ledger {self.where} is unavailable: {cause}") from error
-        finally:
-            if database is not None and database.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                self._idle.append(database)
-            elif database is not None:
-                database.close()  # which rolls back, without waiting for a server that may be gone
-            free_slots.release()
+
+    def _on_connection(self, access: Access, work: Callable[[_Database], T]) -> T:
+        """A connection is used again only if `work` returns. An error may have left it anywhere in an exchange."""
+        database = None
+        with suppress(IndexError):
+            database = self._idle.pop()
+        database = database or self._connect()
+        database.most_silence = _SILENCE.get(access, _USUAL_SILENCE)
+        try:
+            result = work(database)
+        except BaseException:
+            database.close()  # which rolls back, without waiting for a server that may be gone
+            raise
+        self._resting_until = 0.0
+        self._idle.append(database)
+        return result
 
     def _connect(self) -> _Database:
         if self._connect_function is None:

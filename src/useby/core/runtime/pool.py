@@ -79,7 +79,9 @@ class BackgroundPool:
         worker.after_fork(self._start_empty)
 
     def _start_empty(self) -> None:
-        self._changed = threading.Condition()
+        # Entered directly: a Condition's `__enter__` is written in Python, so an interrupt could leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: list[Job] = []
         self._running: set[Job] = set()
         self._idle_threads: list[SimpleQueue[Job | None]] = []  # the inbox of each
@@ -89,12 +91,12 @@ class BackgroundPool:
     @property
     def is_idle(self) -> bool:
         """Whether no job is running or waiting."""
-        with self._changed:
+        with self._lock:
             return not self._jobs
 
     def submit(self, job: Job) -> bool:
         """Take the job, unless it is over a budget or its source is paused. This never waits."""
-        with self._changed:
+        with self._lock:
             is_full = len(self._waiting) + len(self._running) >= MOST_JOBS
             is_over_budget = self._jobs[job.account] >= job.budget.most_jobs
             is_forbidden = job.budget.asks_sources and not self.is_enabled
@@ -107,29 +109,34 @@ class BackgroundPool:
 
     def wait(self, seconds: float = _WAIT_AT_CLOSE) -> None:
         """Give the sync jobs so long to end. Async ones may need this very thread, so they are not waited for."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: all(job.loop for job in (*self._running, *self._waiting)), seconds)
 
     def _is_paused(self, source: str) -> bool:
         return source in self._failures and self._client.clock() < self._failures[source][1]
 
     def _start_jobs(self) -> None:
-        while (job := self._next()) is not None:
-            if self._is_paused(job.source) or not self._start(job):
+        job = None
+        try:
+            while True:
+                with self._lock:
+                    if (job := self._next()) is None:
+                        return
+                    self._running.add(job)
+                    self._waiting.remove(job)
+                if self._is_paused(job.source) or not self._start(job):
+                    self._end(job, None)
+        except BaseException:  # an interrupt. A job that counts as running but never began would keep its room for good
+            if job is not None:
                 self._end(job, None)
+            raise
 
     def _next(self) -> Job | None:
-        """Move the oldest job that has room from waiting to running."""
-        with self._changed:
-            if not self._waiting or len(self._running) >= MOST_RUNNING:
-                return None
-            running = Counter(job.account for job in self._running)
-            for job in self._waiting:
-                if running[job.account] < job.budget.most_running:
-                    self._waiting.remove(job)
-                    self._running.add(job)
-                    return job
+        """The oldest waiting job that has room to run."""
+        if not self._waiting or len(self._running) >= MOST_RUNNING:
             return None
+        running = Counter(job.account for job in self._running)
+        return next((job for job in self._waiting if running[job.account] < job.budget.most_running), None)
 
     def _start(self, job: Job) -> bool:
         """False if its loop has stopped, or the interpreter is exiting."""
@@ -140,7 +147,7 @@ class BackgroundPool:
         if job.loop is not None:
             return job.loop.call(spawn)
         # To start a thread is to wait for it, which a reader should seldom have to do.
-        with self._changed:
+        with self._lock:
             if self._idle_threads:
                 self._idle_threads.pop().put(job)
                 return True
@@ -162,14 +169,14 @@ class BackgroundPool:
             try:
                 job = inbox.get(timeout=_IDLE_SECONDS)
             except Empty:
-                with self._changed:
+                with self._lock:
                     if inbox in self._idle_threads:
                         self._idle_threads.remove(inbox)
                         return
                 job = inbox.get()  # one came at the last moment
 
     def _rest(self, inbox: "SimpleQueue[Job | None]") -> None:
-        with self._changed:
+        with self._lock:
             self._idle_threads.append(inbox)
 
     async def _run(self, job: Job, before_end: Callable[[], None] = lambda: None) -> None:
@@ -191,13 +198,12 @@ class BackgroundPool:
 
     def _end(self, job: Job, ending: Ending | None) -> None:
         """`ending` is None for a job that was dropped."""
-        with self._changed:
-            if job in self._running:
-                self._running.remove(job)
-            elif job in self._waiting:
+        with self._lock:
+            if job in self._waiting:
                 self._waiting.remove(job)
-            else:
+            elif job not in self._running:
                 return
+            self._running.discard(job)
             self._jobs -= Counter([job.account])
             if ending == "succeeded":
                 self._failures.pop(job.source, None)
@@ -217,7 +223,7 @@ class BackgroundPool:
 
     def _drop_stalled(self) -> None:
         """`run_until_complete` leaves tasks unfinished, and readers on other threads must not wait for their leases."""
-        with self._changed:
+        with self._lock:
             stalled = [job for job in self._running if job.loop is not None and not job.loop.is_running]
         for job in stalled:
             self._end(job, None)
@@ -230,11 +236,11 @@ class BackgroundPool:
 
     def close(self) -> None:
         """Drop the jobs that are waiting, and give those that are running a moment to end."""
-        with self._changed:
+        with self._lock:
             waiting = list(self._waiting)
         for job in waiting:
             self._end(job, None)
         self.wait()
-        with self._changed:
+        with self._lock:
             while self._idle_threads:
                 self._idle_threads.pop().put(None)

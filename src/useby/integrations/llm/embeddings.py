@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from useby.core.ext import IO, Call, PendingCall, Result, begin, codec
+from useby.core.ext import IO, Call, PendingCall, Result, begin, codec, interrupts
 from useby.integrations.llm.functions import Functions
 from useby.integrations.llm.http import Response
 from useby.integrations.llm.requests import ParsedRequest
@@ -35,16 +35,22 @@ class EmbeddingsExchange:
         inputs = EMBEDDINGS.inputs(parsed.fields)
         self._order = [codec.canonical(each) for each in inputs]
         self._inputs = dict(zip(self._order, inputs, strict=True))
+        self._calls: list[Call] = []  # each is listed before it begins, since an interrupt may come at any point
         self._results: dict[InputId, Result[Any]] = {}
         self._pending: dict[InputId, tuple[Call, PendingCall]] = {}
         self._live: Response | None = None
 
     async def respond(self) -> Response:
         """The response, with an embedding for each input."""
-        await self._resolve()
-        if len({result.data["model"] for result in self._results.values()}) > 1:
-            # The model's name has moved, which has ended the old entries. Two models' vectors must not be mixed.
+        try:
             await self._resolve()
+            if len({result.data["model"] for result in self._results.values()}) > 1:
+                # The model's name has moved, which has ended the old entries. Two models' vectors must not be mixed.
+                await self._resolve()
+        except BaseException as error:
+            for call in self._calls:
+                call.let_go(error)
+            raise
         results = [self._results[input_id] for input_id in self._order]
         items = [result.data["item"] for result in results]
         tokens = sum(result.data["tokens"][0] for result in results)
@@ -79,9 +85,11 @@ class EmbeddingsExchange:
         for input_id in sorted(self._inputs):
             part = self._parsed.key_fields | {"input": self._inputs[input_id]}
             call = self._functions.call(self._parsed, self._account, part)
+            self._calls.append(call)
             try:
                 outcome = await begin(self._io, call)
             except Exception as error:  # a replayed failure was recorded for every input, and each must be used up
+                interrupts.pass_on_interrupt(error)
                 failure = failure or error
                 continue
             if isinstance(outcome, Result):
