@@ -2,7 +2,10 @@
 
 python benchmarks/fleet_faults.py [--quick] [--reads N] [--seconds S] [--only LIBRARY] [--rules RULE ...]
 
-The six faults repeat until useby has made N reads, a million by default, or has run for S seconds. Each peer then
+Each run first fills the cache, and measures the hit rate with no fault. Reads are made as fast as they are answered.
+So a library that answers at once while Redis is down makes many of its reads then, and one that waits makes few.
+
+The six faults then repeat until useby has made N reads, a million by default, or has run for S seconds. Each peer then
 meets each fault once. Every library keeps its default timeouts, and finds the primary through Sentinel. A process
 with an async client runs eight tasks, and half of useby's are async.
 
@@ -33,6 +36,8 @@ from servers import HOST, Sentinels, wait_until
 
 PROCESSES, TASKS, KEYS, WRITE_SHARE = 8, 8, 400, 0.02
 SOURCE_SECONDS, SLOW_SECONDS, FAULT_SECONDS, CALM_SECONDS = 0.0002, 0.25, 1.5, 2.5
+# By then nearly every key has been read. The time with no fault is longer than useby's hold-off, so it pays for that.
+FILLING_READS, NO_FAULT_SECONDS = 6 * KEYS, 6.0
 COLUMNS = ["Reads", "Hit rate", "Invalidations", "Stale reads", "Raised", "Over 250 ms", "Without CPU waits"]
 READS, HITS, ACKNOWLEDGED, STALE, RAISED, SLOW, HELD, LONGEST = range(8)
 
@@ -207,6 +212,16 @@ def run(library, reads=0, seconds=0, rules=()):
     spawn = multiprocessing.get_context("spawn")
     versions, acknowledged, is_over = spawn.RawArray("q", KEYS), spawn.RawArray("q", KEYS), spawn.RawValue("b")
     counts, ready = [spawn.RawArray("d", LONGEST + 1) for _ in range(PROCESSES)], spawn.Barrier(PROCESSES + 1)
+    uncounted = [0.0] * LONGEST
+
+    def total(column):
+        return sum(each[column] for each in counts) - uncounted[column]
+
+    def start_counting():
+        """Stale, failed and slow reads count from the very first read."""
+        for column in (READS, HITS, ACKNOWLEDGED):
+            uncounted[column] += total(column)
+
     with Sentinels(down_after_ms=60_000) as deployment, ExitStack() as stack:
         relay = stack.enter_context(Relay(deployment.primary().port, rules)) if rules else None
         sentinels = [(HOST, each.port) for each in deployment.sentinels]
@@ -219,6 +234,11 @@ def run(library, reads=0, seconds=0, rules=()):
             for each in workers:
                 each.start()
             ready.wait(120)
+            wait_until(lambda: total(READS) >= FILLING_READS, 300)
+            start_counting()
+            time.sleep(NO_FAULT_SECONDS)
+            no_fault_hit_rate = total(HITS) / total(READS)
+            start_counting()
             give_up_at = time.monotonic() + seconds
             time.sleep(CALM_SECONDS / 2)
             for faults, fault in enumerate(itertools.cycle(FAULTS), 1):
@@ -226,7 +246,7 @@ def run(library, reads=0, seconds=0, rules=()):
                 if relay:
                     relay.port = deployment.primary().port
                 time.sleep(CALM_SECONDS)
-                sums = [int(sum(each[column] for each in counts)) for column in range(LONGEST)]
+                sums = [int(total(column)) for column in range(LONGEST)]
                 print(f"{library}, after {fault.__name__}: {sums}", file=sys.stderr)
                 if faults >= len(FAULTS) and (sums[READS] >= reads or time.monotonic() > give_up_at):
                     break
@@ -238,11 +258,11 @@ def run(library, reads=0, seconds=0, rules=()):
             for each in workers:
                 each.join(10)
                 each.kill()
-    sums = [sum(each[column] for each in counts) for column in range(LONGEST)]
+    sums = [total(column) for column in range(LONGEST)]
     cells = [f"{each:,.0f}" for each in sums]
     cells[HITS] = f"{sums[HITS] / sums[READS]:.0%}"
     name = ", ".join([library, *rules])
-    return [name, faults, *cells, f"{max(each[LONGEST] for each in counts) * 1000:,.0f} ms"]
+    return [name, f"{no_fault_hit_rate:.0%}", faults, *cells, f"{max(each[LONGEST] for each in counts) * 1000:,.0f} ms"]
 
 
 def main():
@@ -259,7 +279,7 @@ def main():
         rows += [run("useby", rules=[rule]) for rule in options.rules or ()]
         rows.append(run("useby", rules=list(RULES)))
     print(f"{machine()}\n")
-    print_table(["Library", "Faults", *COLUMNS, "Longest read"], rows)
+    print_table(["Library", "Hit rate with no fault", "Faults", *COLUMNS, "Longest read"], rows)
 
 
 if __name__ == "__main__":
