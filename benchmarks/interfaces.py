@@ -185,14 +185,14 @@ def answer_hit(bench, size):
     return in_a_session(bench, answer_over(bench.open(), size))
 
 
-@case("Its miss, where the inputs are hits", "inputs", 3, 300, "misses")
+@case("That answer's miss, where the inputs are hits", "inputs", 3, 300, "misses")
 def answer_miss(bench, size):
     report = answer_over(bench.open(), size)
     keys = count()
     return in_a_session(bench, lambda db: report(db, next(keys)))
 
 
-@case("Its renewal, where the inputs are misses", "inputs", 3, 300, "renewals")
+@case("That answer's renewal, where the inputs are misses", "inputs", 3, 300, "renewals")
 def answer_renewal(bench, size):
     report = answer_over(bench.open(), size)
 
@@ -260,7 +260,7 @@ def application_hit(bench, size):
     return partial(bench.open().tool(**HOURS)(application(bench, size).step_0), "kettle")
 
 
-@case("Its miss", "modules", 3, 300, "misses")
+@case("A miss of that tool", "modules", 3, 300, "misses")
 def application_miss(bench, size):
     tool = bench.open().tool(**HOURS)(application(bench, size).step_0)
     keys = count(1)
@@ -496,7 +496,11 @@ def rewriter_turn(bench, size):
 
     rewriter = Rewriter(bench.open(), compact=True)
     next_request = growing(workloads.chat_request(size))
-    return lambda: rewriter.rewrite("openai-chat", json.loads(json.dumps(next_request())))
+
+    def arriving():
+        return json.loads(json.dumps(next_request()))
+
+    return lambda: rewriter.rewrite("openai-chat", arriving()), arriving
 
 
 # Frameworks: a whole turn of an agent, whose one tool is a hit.

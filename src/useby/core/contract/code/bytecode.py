@@ -98,11 +98,10 @@ def read_code(code: CodeType) -> CodeFacts:
     return facts
 
 
-def mentions(code: CodeType, name: str) -> bool:
-    """Whether the name occurs in it at all. This is a hundred times quicker than `read_code`."""
-    if name in code.co_names:
-        return True
-    return any(mentions(constant, name) for constant in code.co_consts if isinstance(constant, CodeType))
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that occur in it at all. This is a hundred times quicker than `read_code`."""
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def may_be_key(constant: object) -> bool:

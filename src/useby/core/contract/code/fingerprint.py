@@ -98,7 +98,7 @@ class Fingerprint:
             if walked.has_failed:
                 return walked
             if len(known_state) == known_before:
-                walked.shared.is_finished = True
+                walked.shared.finish()
                 finished.appendleft(walked.shared)
                 return walked
 

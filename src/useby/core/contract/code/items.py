@@ -10,7 +10,7 @@ import os
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
@@ -158,8 +158,6 @@ class Items:
             fields = set(attributes)
         elif cls.__dictoffset__:
             fields = set(self._present_keys(look, attributes, fields))
-        else:  # it has slots
-            fields = {name for name in fields if hasattr(cls, name)}
         return [class_name(cls), [self._attribute(look, value, name, names, room - 1) for name in sorted(fields)]]
 
     def _attribute(self, look: _Look, owner: Any, name: str, names: frozenset[str], room: int) -> object:
@@ -269,6 +267,8 @@ class Items:
                 named |= more
             written = set().union(*(facts.own_assigned | facts.own_changed for name, facts in methods if name in named))
             fields = (fields | named) - written
+        if not cls.__dictoffset__:  # its objects hold nothing but their slots
+            fields = {name for name in fields if type(getattr(cls, name, None)) is MemberDescriptorType}
         self._fields[cls] = fields
         return fields
 

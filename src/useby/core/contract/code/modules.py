@@ -91,12 +91,9 @@ def namespace_of(module: object) -> Namespace:
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {"__spec__": ""}
 
 
-def holders_of(value: object) -> Iterator[tuple[Namespace, str]]:
-    """Each loaded module of the application that has this very object as a global, and its name there."""
-    for module in list(sys.modules.values()):
-        namespace = namespace_of(module)
-        if is_application(namespace):
-            yield from ((namespace, name) for name, each in list(namespace.items()) if each is value)
+def application_namespaces() -> Iterator[Namespace]:
+    """The globals of each loaded module of the application."""
+    return filter(is_application, map(namespace_of, list(sys.modules.values())))
 
 
 class Source(Struct, frozen=True):

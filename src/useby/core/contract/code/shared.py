@@ -50,10 +50,15 @@ class SharedWalk(Reach):
         self.watches = Watches()
         super().__init__(self.watches, known_state)
         self.watches.entry(process, "epoch")
-        self.is_finished = False
+        self._is_finished = False
         self.derived: dict[Hashable, Any] = {}
         """What fingerprints have worked out from this walk and from the source of its modules."""
         self._turns: list[tuple[Hashable, Turn]] = []
+
+    def finish(self) -> None:
+        """From now on it takes no new turn, and other definitions may use it."""
+        self._is_finished = True
+        self._state = self._state.for_later_walk()  # which lets go of what only this walk needed
 
     def holds(self) -> bool:
         """Whether a new walk would find the same."""
@@ -75,7 +80,7 @@ class SharedWalk(Reach):
             raise Diverged
 
     def _turn(self, number: int, key: Hashable, walk: Callable[[], object]) -> Turn:
-        if not self.is_finished:
+        if not self._is_finished:
             self._turns.append((key, Turn(walk(), frozenset(self._names), frozenset(self._taken_whole))))
         if number == len(self._turns) or self._turns[number][0] != key:
             raise Diverged
@@ -119,7 +124,7 @@ class OwnReach(Reach):
 
     def run_beside(self, shared: SharedWalk) -> list[object]:
         """Take turns with `shared`. Gives what to digest, or raises `Diverged`."""
-        self._state = shared._state
+        self._state = shared._state.for_later_walk()
         parts = self._settle(shared)
         parts.append(self._learn(shared.go_through_imports(self._turns_taken)))
         if shared.imports:  # what is found from here on is not digested, since those modules may not be loaded

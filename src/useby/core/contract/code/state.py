@@ -5,13 +5,14 @@ the key. State does not: it is what tags and lifetimes are for. State that is ta
 """
 
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from types import FunctionType, ModuleType
+from copy import copy
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from useby.core.contract.code.bytecode import CodeFacts, Path, mentions, read_code
-from useby.core.contract.code.modules import Namespace, holders_of, is_application, namespace_of
+from useby.core.contract.code.bytecode import CodeFacts, Path, names_in, read_code
+from useby.core.contract.code.modules import Namespace, application_namespaces, is_application, namespace_of
 from useby.core.contract.code.objects import attributes_of, functions_in
 from useby.core.contract.code.uses import CONSTRUCTORS
 
@@ -33,9 +34,16 @@ class State:
     def __init__(self) -> None:
         self._assigned: set[tuple[Owner, str]] = set()
         self._changed: set[tuple[Owner, str]] = set()
+        self._writers = _Writers()
 
     def __len__(self) -> int:
         return len(self._assigned) + len(self._changed)
+
+    def for_later_walk(self) -> "State":
+        """The same names, for a walk that adds none, and that must look at modules and classes as they are by then."""
+        later = copy(self)
+        later._writers = _Writers()
+        return later
 
     def note(self, function: FunctionType, facts: CodeFacts) -> None:
         """Add what this function assigns or changes."""
@@ -58,7 +66,7 @@ class State:
         if (id(namespace), name) in self._changed:
             return True
         # An upper-case name says that it is a setting, even if another function fills it at start-up.
-        return not name.isupper() and _is_global_changed(value, namespace, name)
+        return not name.isupper() and self._writers.change_global(value, namespace, name)
 
     def is_changed_attribute(self, owners: Iterable[Owner], cls: type, name: str, value: object) -> bool:
         """Whether an attribute is a counter, or a container whose items are state."""
@@ -66,7 +74,7 @@ class State:
             return False
         if any((owner, name) in self._changed for owner in (*owners, None)):
             return True
-        return not name.isupper() and _is_attribute_changed(cls, name)
+        return not name.isupper() and self._writers.change_attribute(cls, name)
 
 
 def _place_of(path: Path, namespace: Namespace) -> tuple[Owner, str]:
@@ -78,29 +86,55 @@ def _place_of(path: Path, namespace: Namespace) -> tuple[Owner, str]:
     return id(namespace) if is_global else owner_of(holder), path[-1]
 
 
-def _is_global_changed(value: object, namespace: Namespace, name: str) -> bool:
-    """Whether a function changes this container in place, in any module of the application that has it."""
-    for holder, name_there in [(namespace, name), *holders_of(value)]:
-        if any((name_there,) in facts.changed for facts in _naming(holder.values(), name_there)):
+class _Writers:
+    """The functions that may change a container, whether or not a walk reaches them.
+
+    A walk asks about thousands of names, so each module and class is searched only once.
+    """
+
+    def __init__(self) -> None:
+        # By the address of a class or a namespace, which is kept so that the address stays its own.
+        self._code_by_name: dict[int, tuple[object, dict[str, list[CodeType]]]] = {}
+        self._holders: dict[int, list[tuple[Namespace, str]]] | None = None
+
+    def change_global(self, value: object, namespace: Namespace, name: str) -> bool:
+        """Whether a function changes this container in place, in any module of the application that has it."""
+        for holder, name_there in [(namespace, name), *self._holders_of(value)]:
+            if any((name_there,) in facts.changed for facts in self._naming(holder, holder.values(), name_there)):
+                return True
+        return False
+
+    def change_attribute(self, cls: type, name: str) -> bool:
+        """Whether a method of this class, or a function of its module, changes the attribute in place."""
+        if any(name in facts.own_changed for base in cls.__mro__ for facts in self._naming(base, [base], name)):
             return True
-    return False
+        namespace = namespace_of(sys.modules.get(cls.__module__))
+        in_module = self._naming(namespace, namespace.values(), name)
+        return any(path[1:] == (name,) for facts in in_module for path in facts.changed)
 
+    def _holders_of(self, value: object) -> list[tuple[Namespace, str]]:
+        """Each module of the application that has this very container as a global, and its name there."""
+        if self._holders is None:
+            holders = defaultdict(list)
+            for namespace in application_namespaces():
+                for name, each in list(namespace.items()):
+                    if issubclass(type(each), _MUTABLE):
+                        holders[id(each)].append((namespace, name))
+            self._holders = holders
+        return [(holder, name) for holder, name in self._holders.get(id(value), ()) if holder.get(name) is value]
 
-def _is_attribute_changed(cls: type, name: str) -> bool:
-    """Whether a method of this class, or a function of its module, changes the attribute in place."""
-    if any(name in facts.own_changed for facts in _naming(cls.__mro__, name)):
-        return True
-    members = namespace_of(sys.modules.get(cls.__module__)).values()
-    return any(path[1:] == (name,) for facts in _naming(members, name) for path in facts.changed)
+    def _naming(self, owner: object, members: Iterable[object], name: str) -> Iterator[CodeFacts]:
+        """The facts of the functions among the `members` of `owner` in which the name occurs."""
+        if id(owner) not in self._code_by_name:
+            by_name = defaultdict(list)
+            for function in functions_in(members):
+                if function.__name__ not in CONSTRUCTORS and is_application(function.__globals__):
+                    for each in names_in(function.__code__):
+                        by_name[each].append(function.__code__)
+            self._code_by_name[id(owner)] = (owner, by_name)
+        return map(read_code, self._code_by_name[id(owner)][1].get(name, ()))
 
 
 def class_of_method(function: FunctionType) -> tuple[str, str]:
     """The module and name of the class in whose body a function was written."""
     return function.__module__, function.__qualname__.rpartition(".")[0]
-
-
-def _naming(members: Iterable[object], name: str) -> Iterator[CodeFacts]:
-    for function in functions_in(members):
-        is_relevant = function.__name__ not in CONSTRUCTORS and is_application(function.__globals__)
-        if is_relevant and mentions(function.__code__, name):
-            yield read_code(function.__code__)
