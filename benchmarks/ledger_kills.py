@@ -32,11 +32,13 @@ LONGEST_DELAY = 0.02
 
 def write_line(path, *words):
     with open(path, "a") as file:
-        file.write(" ".join(map(str, words)) + "\n")
+        file.write("\n" + " ".join(map(str, words)) + ";")
 
 
 def lines_of(path):
-    return [tuple(line.split()) for line in path.read_text().splitlines()]
+    """Only whole lines count, since a kill can cut a write short where it crosses a page."""
+    lines = path.read_text().splitlines()
+    return [tuple(line.removesuffix(";").split()) for line in lines if line.endswith(";")]
 
 
 def work(folder, run, first_order, is_ready):
@@ -90,6 +92,8 @@ def audit(folder):
         runs = list(all_runs(ledger))
         recorded = Counter((run.id, each.step.cache_id) for run in runs for each in all_steps(ledger, run))
         told, charged = Counter(lines_of(folder / "told")), Counter(lines_of(folder / "charged"))
+        for run, cache_id in told - recorded:
+            print(f"{run} has lost {cache_id}.")
         return {
             "Steps acknowledged": (told.total(), False),
             "Of those, lost": ((told - recorded).total(), True),
