@@ -117,7 +117,7 @@ async def model_hits(cache, size, calls):
 
     def forget():
         settle()
-        wrapped._client._transport._calls.requests._known.clear()
+        wrapped._client._transport._model_cache._parser._memo.clear()
         cache.engine.hot.clear()
 
     contestants = {
@@ -273,7 +273,7 @@ async def mcp_round_trips(folder, calls):
         ]
         for name, size in RESULT_SIZES.items():
             contestants = {
-                "ours": lambda size=size: ours.call("get_rows", {"size": size}),
+                "ours": lambda size=size: ours.call_tool("get_rows", {"size": size}),
                 "peer": lambda size=size: peer.call_tool("get_rows", {"size": size}),
             }
             times = await medians(contestants, calls)
