@@ -67,8 +67,8 @@ def ignore_in_keys(*things: object) -> None:
     """Say that no cached value depends on these, although cached code names them. Call it once, at start-up.
 
     Each is a context variable (a trace id), a request proxy or `threading.local` (a connection per thread), or the
-    name of an environment variable or a global (`"HOSTNAME"`). It holds for every cache in the process. Never list
-    what says who is asking: their entries would be served to others.
+    name of an environment variable, a global or a dict's item (`"HOSTNAME"`). It holds for every cache in the process.
+    Never list what says who is asking: their entries would be served to others.
     """
     for thing in things:
         if type(thing) not in (str, ContextVar) and not is_per_request(thing):
