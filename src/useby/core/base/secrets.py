@@ -32,6 +32,8 @@ _NOT_A_CREDENTIAL = re.compile(
     r"(page|paging|pagination|next|prev|previous|continuation|cursor|sync|resume|idempotency"
     r"|first|last|start|end|stop|max|eos|bos|pad|unk|sep|cls|mask|input|output|from|to|base|quote) token$"
 )
+_EQUALS = ord("=")  # a number is found in bytes several times faster than bytes are
+_AT = ord("@")
 _LONGEST_NAME = 64
 _MOST_REMEMBERED = 4096
 _DEEPEST = 8
@@ -85,7 +87,7 @@ def struck_out(text: str) -> str:
 
 def is_inside(encoded: bytes) -> bool:
     """Whether a text anywhere in this encoding may have a secret in a URL. One search is quicker than one for each."""
-    return (b"=" in encoded or b"@" in encoded) and bool(secret_spans(encoded.decode("latin-1")))
+    return (_EQUALS in encoded or _AT in encoded) and bool(secret_spans(encoded.decode("latin-1")))
 
 
 def _words(name: str) -> str:

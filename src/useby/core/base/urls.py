@@ -28,7 +28,7 @@ _IN_SETTINGS = re.compile(
     r"""'[^'\n<]{1,256}'|"[^"\n<]{1,256}"|\{[^}\n<]{1,256}\}|[^\s;"'<=][^;\n"<=]{0,256}(?=;)|[^\s;"'<][^\s;"]*""",
     re.ASCII,
 )
-_NAMES_A_SERVER = re.compile(r"(host|dbname|server|database|source|dsn|uid)=", re.IGNORECASE)
+_SERVER_SETTINGS = ("host=", "dbname=", "server=", "database=", "source=", "dsn=", "uid=")
 _NEARBY = 256
 # A port is not a password, as in `http://host:80/@ann`. Before the `@`, a long word alone is a token.
 _BEFORE_HOST = re.compile(
@@ -86,4 +86,5 @@ def _is_password_of_server(text: str, name: str, equals: int) -> bool:
     """As in `host=db password=x`, where only the other settings show that it is a connection string."""
     if not _PASSWORD_NAME.search(name):
         return False
-    return _NAMES_A_SERVER.search(text, max(equals - _NEARBY, 0), equals + _NEARBY) is not None
+    nearby = text[max(equals - _NEARBY, 0) : equals + _NEARBY].lower()
+    return any(setting in nearby for setting in _SERVER_SETTINGS)
