@@ -227,3 +227,11 @@ def test_a_flask_application_that_keeps_its_user_in_a_dict(cache):
     names = ["ann", "bob"] * 3
     assert [app.test_client().get(f"/?as={name}").json["orders"] for name in names] == [[1], [2]] * 3
     assert cache.stats()["functions"]["my_orders"]["hits"] == 4
+
+
+def test_a_burst_of_hits_does_not_hide_a_new_token(cache):
+    headers = {"Authorization": "a" * 30_000}
+    send = cache.tool(volatility="static", name="send")(lambda: json.dumps(headers)[-3])
+    assert {send() for _ in range(300)} == {"a"}
+    headers["Authorization"] = "b" * 30_000
+    assert send() == "b"

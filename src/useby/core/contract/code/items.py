@@ -89,8 +89,6 @@ class Items:
             first = distinct.get((id(root.value), root.attribute), root)
             distinct[id(root.value), root.attribute] = replace(first, names=first.names | root.names)
         self._roots = [root for root in distinct.values() if root.attribute or self._may_hold_settings(root)]
-        # Those that are cheap to compare come first, so that no burst of calls skips them.
-        self._roots.sort(key=lambda root: self._usage(root.names).is_taken_whole)
 
     def __bool__(self) -> bool:
         return bool(self._roots)
@@ -232,10 +230,12 @@ class Items:
             return None
         dump = partial(marshal.dumps, value, _MARSHAL_FORMAT)
         with suppress(ValueError, Unencodable):
+            top_level = value.copy()
             data = dump()
             copy = marshal.loads(data)  # another thread cannot change it between its bytes and its digest
             found = digest(canonical(copy, keep_order=True))
             if len(data) <= _LARGEST_COMPARED:
+                look.watches.equal(partial(value.__eq__, top_level), True)  # quick enough for every call of a burst
                 look.watches.equal(dump, data, weight=1 + len(data) // _BYTES_PER_NAME)
             else:
                 look.watches.equal(value.__len__, len(copy))

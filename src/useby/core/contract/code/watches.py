@@ -35,7 +35,6 @@ class Watches:
         self._contents: list[tuple[Callable[[], Any], Any]] = []
         self._probes: list[_Probe] = []
         self._distant_probes: list[_Probe] = []
-        self._weight = 0
         self._known: set[tuple[int, str]] = set()
         self._pause = 0.0
         self._distant_due_at = 0.0
@@ -73,13 +72,12 @@ class Watches:
         return value
 
     def _add(self, probe: _Probe, weight: int) -> None:
-        self._weigh(weight)
-        probes = self._distant_probes if self._pause else self._probes
-        probes.append(probe)
-
-    def _weigh(self, weight: int) -> None:
-        self._weight += weight
-        self._pause = max(self._weight - _NEAREST, 0) * _PAUSE_PER_NAME
+        """An item may say who is asking, so a burst skips only a probe that is slow by itself."""
+        if weight <= _NEAREST:
+            self._probes.append(probe)
+        else:
+            self._distant_probes.append(probe)
+            self._pause += weight * _PAUSE_PER_NAME
 
     def contents(self, read: Callable[[], _Items]) -> _Items:
         """Give the keys and items that `read` does. They may change in place, which only `contents_hold` looks for."""
@@ -93,14 +91,13 @@ class Watches:
         self._attributes += other._attributes
         self._distant_entries += other._distant_entries
         self._distant_attributes += other._distant_attributes
-        self._weight += other._weight
         self._pause += other._pause
 
     def _is_new(self, holder: object, name: str) -> bool:
         if (id(holder), name) in self._known:
             return False
         self._known.add((id(holder), name))
-        self._weigh(1)
+        self._pause = max(len(self._known) - _NEAREST, 0) * _PAUSE_PER_NAME
         return True
 
     def hold(self, thorough: bool = False) -> bool:
