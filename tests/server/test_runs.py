@@ -78,7 +78,7 @@ def test_a_broken_stream_shows_what_it_had_sent_and_an_error_its_message(operato
         cache.note("y" * 20_000 + " last")
     response = operator.get("/run?id=r")
     for text in (text_of(response), cli("show", "r")):
-        assert all(part in text for part in ("Your refund is", "broke off", "HTTP 429: Slow down.", 'had sent ["one"]'))
+        assert all(part in text for part in ("Your refund is", "broke off", "HTTP 429: Slow down.", 'had sent "one"'))
         assert text.count("failed") == 3
     links = re.findall(r'href="\.([^"]*)">Read all', response.text)
     error, note = (text_of(operator.get(html.unescape(link))) for link in links)
@@ -207,6 +207,18 @@ def test_any_two_attempts_can_be_compared(operator, shop, cache, cli):
     assert "was 11, now 12" in cli("diff", "r", "r")
     for query, detail in [("", "11, now 12"), ("a_attempt=1", "10, now 12"), ("b_attempt=2", "10, now 11")]:
         assert f"it was {detail}" in text_of(operator.get(f"/compare?a=r&b=r&{query}"))
+
+
+def test_a_streamed_answer_is_its_text_however_it_was_cut(cache, cli):
+    runs = {"first": ["It is", " in stock."], "same": ["It", " is in", " stock."], "other": ["It is", " sold out."]}
+    pieces = []
+    ask = cache.answer(name="ask", volatility="real-time", model="m", prompt="p")(lambda: (yield from pieces))
+    for id, pieces[:] in runs.items():
+        with cache.run(id):
+            list(ask())
+    assert '= "It is in stock."' in cli("show", "same")
+    assert "No difference" in cli("diff", "first", "same")
+    assert 'was "It is in stock.", now "It is sold out."' in cli("diff", "first", "other")
 
 
 def test_the_command_does_not_compare_an_only_attempt_with_itself(shop, cache, cli):

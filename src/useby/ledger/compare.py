@@ -21,6 +21,14 @@ def brief(value: Any, width: int = _WIDTH) -> str:
     return printable(cut(json.dumps(codec.to_json(value), ensure_ascii=False), width))
 
 
+def as_read(value: bytes, *, is_stream: bool) -> Any:
+    """A recorded value, decoded. A stream of text is that text, since its pieces are cut by chance."""
+    decoded = codec.ANY.decode(value)
+    if is_stream and isinstance(decoded, list) and decoded and all(isinstance(piece, str) for piece in decoded):
+        return "".join(decoded)
+    return decoded
+
+
 def cut(text: str, width: int) -> str:
     """At most `width` characters, which end in three dots if there were more."""
     return text if len(text) <= width else text[: width - 3] + "..."

@@ -14,7 +14,7 @@ from msgspec import Struct
 from useby.core.ext import codec
 from useby.core.ledger import Snapshot, Step
 from useby.ledger.capture import key_of
-from useby.ledger.compare import brief_call, differences
+from useby.ledger.compare import as_read, brief_call, differences
 from useby.ledger.exceptions import name_of
 from useby.ledger.model_calls import gist_of_request, setup_of_request, transcript_in
 from useby.ledger.shelf import short, whole
@@ -89,7 +89,8 @@ def _findings(before: Iterable[Step], after: Iterable[Step]) -> list[_Finding]:
                 continue
         else:
             other = new[match]
-        if _outcome_of(step) != _outcome_of(other):
+        is_stream = step.is_stream or other.is_stream  # the record of a hit's input does not say
+        if _outcome_of(step, is_stream=is_stream) != _outcome_of(other, is_stream=is_stream):
             change: Change = "facts" if step.kind in ("tool", "action") else "model"
             found.append(_Finding(place, change, step, other))
     found += _moved_actions(old, matches)
@@ -111,11 +112,13 @@ def _call_of(step: Step) -> Hashable:
     return step.name, short(step.arguments) if gist is None else codec.digest(ascii(gist).encode())
 
 
-def _outcome_of(step: Step) -> Hashable:
+def _outcome_of(step: Step, *, is_stream: bool) -> Hashable:
     """What is equal for two steps that ended alike."""
     if (said := _said(step)) is not None:
         return json.dumps(said, sort_keys=True), step.interrupted
     raised = step.raised and (step.raised.classes[0], step.raised.message)
+    if is_stream and step.value and isinstance(text := as_read(step.value, is_stream=True), str):
+        return text, raised, step.interrupted
     return step.value, raised, step.interrupted
 
 
@@ -221,4 +224,4 @@ def _shown_outcome(step: Step) -> Any:
         return f"{name_of(step.raised)}: {step.raised.message}"
     if step.interrupted:
         return f"stopped by {step.interrupted}"
-    return codec.ANY.decode(step.value) if step.value else "not recorded"
+    return as_read(step.value, is_stream=step.is_stream) if step.value else "not recorded"

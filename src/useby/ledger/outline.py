@@ -8,9 +8,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from useby.core.ext import codec, units
+from useby.core.ext import units
 from useby.core.ledger import ChainedStep, Step
-from useby.ledger.compare import brief, brief_call, cut, printable
+from useby.ledger.compare import as_read, brief, brief_call, cut, printable
 from useby.ledger.exceptions import name_of
 from useby.ledger.tape import StepId, id_of, parent_of
 from useby.providers.transcripts import Transcript
@@ -111,7 +111,7 @@ def lines_of(step: Step, transcript: Transcript | None, width: int) -> list[Line
     if transcript is not None:
         lines += conversation_lines(transcript, width, was_paid=step.source == "live")
     elif step.value:
-        text = brief(codec.ANY.decode(step.value), width + 1)
+        text = brief(as_read(step.value, is_stream=step.is_stream), width + 1)
         sent = "had sent " if step.is_stream and not step.has_returned else ""
         lines.append(Line("value", sent + cut(text, width), len(text) > width))
     if step.raised is not None and not (transcript and transcript.problem):
