@@ -7,12 +7,13 @@ import os
 import sqlite3
 import subprocess
 import sys
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -244,6 +245,12 @@ def test_the_rows_of_postgresqls_drivers(cache, postgres_url):
     hit = tool.result()
     assert (hit.source, hit.data) == ("cached", rows)
     assert [hit.data[0].a, hit.data[1]["a"], hit.data[2]["a"], hit.data[3].a] == ["x"] * 4
+
+
+def test_a_row_that_is_a_list_shows_a_model_its_columns(cache):
+    row = psycopg2.extras.DictRow(SimpleNamespace(index=OrderedDict(z=0, a=1), description="za"))
+    row[:] = [1, "x"]
+    assert json.loads(returning(cache, [row]).result().text()) == [{"z": 1, "a": "x"}]
 
 
 class Weather(pydantic.BaseModel):

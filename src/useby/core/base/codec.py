@@ -459,8 +459,9 @@ def join_items(items: list[bytes]) -> bytes:
 def to_json(value: Any) -> Any:
     """A decoded value as plain JSON data, the same in every process."""
     # Most values are that already, and a round trip in C says so ten times faster than the walk.
+    # The types are checked too, since a row that subclasses `list` equals the list of its values.
     with suppress(TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-        if (same := msgspec.json.decode(msgspec.json.encode(value))) == value:
+        if is_plain([value]) and (same := msgspec.json.decode(msgspec.json.encode(value))) == value:
             return same
     return _walk_to_json(value)
 
