@@ -1,5 +1,6 @@
 """The gateway's options, from the `[gateway]` table of useby.toml and from the command line, which wins."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -96,7 +97,7 @@ def _checked(options: Mapping[str, Any], where: str, folder: Path) -> dict[str, 
             raise ContractError(f"{where}{name} is set twice. Keep one.")
         checked[name] = _READERS[name](value, where + name)
         if name in ("record", "replay"):
-            checked[name] = str(folder / Path(checked[name]).expanduser())
+            checked[name] = str(folder / os.path.expanduser(checked[name]))
     return checked
 
 

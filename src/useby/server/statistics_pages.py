@@ -145,8 +145,8 @@ def prefix_breaks(context: RequestContext[OverviewQuery]) -> Response:
     trend = context.site.history.trend(context.query.span)
     report = trend.report
     periods = trend.periods
-    models = [(name, row) for name, row in report["functions"].items() if row["layer"] == PROVIDER]
-    models.sort(key=lambda model: -model[1].get("provider_requests", 0))
+    models = [(name, row) for name, row in report["functions"].items() if row.get("provider_requests")]
+    models.sort(key=lambda model: -model[1]["provider_requests"])
     total = report["layers"].get(PROVIDER)
     rows = [_providers_row(period) for period in periods]
     tokens = [row.get("provider_tokens", {}) for row in rows]

@@ -77,8 +77,9 @@ def print_report(report: Mapping[str, Any]) -> None:
         _print_costs(functions, report["total"])
     else:
         print("No calls have been counted yet.\n")
-    if providers:
-        _print_providers(providers)
+    # The gateway keeps its bill in this layer too, even for a model that has no prompt cache.
+    if measured := {name: row for name, row in providers.items() if row.get("provider_requests")}:
+        _print_providers(measured)
     for name, row in functions.items():
         _print_details(name, row)
     if functions:

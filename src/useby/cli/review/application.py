@@ -61,7 +61,7 @@ def _import(target: str) -> ModuleType:
     sys.path.insert(0, os.getcwd())
     if not target.lower().endswith(".py") and "/" not in target and os.sep not in target:
         return import_module(target)
-    path = Path(target).expanduser().absolute()
+    path = Path(os.path.expanduser(target)).absolute()
     if path.is_dir():
         path /= "__init__.py"
     if not path.is_file():
