@@ -92,9 +92,10 @@ def test_a_replay_holds_each_message_once_and_gives_its_steps_whole():
                 reply(messages[: turn + 1])
         tracemalloc.start()
         with cache.replay("r") as replay:
+            for turn in range(59):
+                assert reply(messages[: turn + 1]) == "ok"
             held = tracemalloc.get_traced_memory()[0]
             tracemalloc.stop()
-            assert reply(messages[:59]) == "ok"
             with pytest.raises(useby.ReplayMiss, match="nearest recorded call"):
                 reply([*messages[:58], message(99)])
             assert msgspec.msgpack.decode(replay.unused()[-1].arguments) == {"history": messages}

@@ -67,14 +67,14 @@ class Tape(Matcher):
         with self._lock:
             place = (key, parent)
             if (step := self._next(self._by_place.get(place))) is not None:
-                self._last_in[place] = step
+                self._last_in[key_of(step), parent] = step  # the live call's key holds its whole request
             elif may_repeat and place in self._last_in:
                 return self._last_in[place]
             elif (recorded := self.by_name.get(key.name, {}).get(key)) is None:
                 return None
             else:
                 if key not in self._anywhere:
-                    self._anywhere[key] = deque(each for each in recorded if each.role != "recheck")
+                    self._anywhere[key_of(recorded[0])] = deque(each for each in recorded if each.role != "recheck")
                 if (step := self._next(self._anywhere[key])) is None:
                     return recorded[-1] if may_repeat else None
                 if may_repeat and parent is not None:  # borrowed: its own caller still gets it

@@ -102,6 +102,7 @@ class Reach:
         self._pending: deque[Callable[[], None]] = deque()
         self._described: dict[int, tuple[object, object]] = {}  # the value is kept so that its address stays its own
         self._entered: set[int] = set()
+        self._followed: set[tuple[int, Path]] = set()
         self._resolved: set[tuple[int, str]] = set()
         self._holders: list[_Holder] = []
         self._names: set[str] = set()
@@ -177,6 +178,9 @@ class Reach:
 
     def _follow(self, namespace: Namespace, path: Path) -> None:
         """Visit a global, and go on through modules to what the path names there."""
+        if (id(namespace), path) in self._followed:  # many functions of a module name the same
+            return
+        self._followed.add((id(namespace), path))
         name, rest = path[0], path[1:]
         if self._state.is_assigned([id(namespace)], name) or objects.is_ignored(name):
             return
@@ -388,10 +392,9 @@ class Reach:
             implicit = members.implicit_attributes(value)
             names = [*objects.attributes_of(value), *inherited, *implicit]
         is_whole = owner_of(value) in self._taken_whole or owner_of(type(value)) in self._taken_whole
-        wanted = {
-            name for name in names if name in implicit or ((is_whole or name in self._names) and _is_ordinary(name))
-        }
-        new = sorted(wanted - holder.visited)
+        unvisited = set(names) - holder.visited
+        named = unvisited if is_whole else unvisited & self._names
+        new = sorted((unvisited & implicit).union(filter(_is_ordinary, named)))
         if not holder.visited:  # a member that is added later has no watch of its own
             attributes = vars(value) if issubclass(type(value), type) else objects.attributes_of(value)
             self._watches.contents(lambda: [(None, len(attributes))])
