@@ -85,10 +85,14 @@ class Items:
         self._seen: dict[int, _Seen] = {}  # the containers that are not compared on each call, by address
         # A container may be read under one name and written under another.
         distinct: dict[tuple[int, str | None], Root] = {}
-        for root in sorted(roots, key=lambda root: root.label):
+        for root in roots:
             first = distinct.get((id(root.value), root.attribute), root)
-            distinct[id(root.value), root.attribute] = replace(first, names=first.names | root.names)
+            distinct[id(root.value), root.attribute] = replace(
+                first, label=min(first.label, root.label), names=first.names | root.names
+            )
         self._roots = [root for root in distinct.values() if root.attribute or self._may_hold_settings(root)]
+        # A burst of calls compares those that come first: single items, and then what is nearest to the function.
+        self._roots.sort(key=lambda root: self._usage(root.names).is_taken_whole)
 
     def __bool__(self) -> bool:
         return bool(self._roots)
@@ -174,6 +178,8 @@ class Items:
         if None in usage.written and not is_dict:
             return None
         is_whole = (is_whole or usage.is_taken_whole) and None not in usage.written
+        if is_whole and (constant := constant_digest(value)) is not None:  # nothing in it can change
+            return constant
         if is_whole and not self._has_exceptions(value, usage) and (plain := self._plain(look, value)) is not None:
             return plain
         base: Any = next(each for each in CONTAINERS if issubclass(type(value), each))

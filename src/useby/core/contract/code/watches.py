@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from useby.core.contract.code.objects import MISSING
 
 _NEAREST = 24
+_NEAREST_PROBES = 64
 # Comparing one name takes about 50 ns, so this pause keeps the distant ones to a twentieth of a busy thread's time.
 _PAUSE_PER_NAME = 1e-6
 # A test that patches a name calls a function a few times. Only one that is called on and on unchanged skips any.
@@ -72,8 +73,8 @@ class Watches:
         return value
 
     def _add(self, probe: _Probe, weight: int) -> None:
-        """An item may say who is asking, so a burst skips only a probe that is slow by itself."""
-        if weight <= _NEAREST:
+        """An item may say who is asking, so a burst skips only a probe that is slow, or comes after many."""
+        if weight <= _NEAREST and len(self._probes) < _NEAREST_PROBES:
             self._probes.append(probe)
         else:
             self._distant_probes.append(probe)
