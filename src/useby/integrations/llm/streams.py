@@ -94,6 +94,7 @@ class _Tee:
         self._is_open = True  # the source
         self._is_pending = True  # the call
         self._has_reached_end = False
+        self._failure_to_end: Exception | None = None  # raised when the body ends
         pending.idle(True)
 
     async def read(self) -> Any:
@@ -116,6 +117,8 @@ class _Tee:
         if _DONE.search(self._tail):
             try:
                 await self._end_call(None)
+            except Exception as error:  # the chunk is paid for, so the reader gets it first
+                self._failure_to_end = error
             except BaseException as error:
                 await self._end(error)
                 raise
@@ -149,6 +152,8 @@ class _Tee:
             if self._is_pending:
                 await self._pending.fail(self._io, failure, may_fall_back=False)
             raise
+        if self._failure_to_end is not None and error is None:
+            raise self._failure_to_end
         await self._end_call(error)
 
     async def _end_call(self, error: BaseException | None) -> None:
