@@ -230,6 +230,18 @@ async def test_an_answer_is_renewed_ahead_and_its_model_runs_only_on_a_change(ca
     assert row["refresh_ahead"]["usd_spent"] == 0.5
 
 
+def test_what_a_refresh_spent_includes_the_calls_inside_it(memory, clock):
+    search = memory.tool(name="search", volatility="minutes-fresh", ttl=100)(lambda: useby.cost(usd=0.25))
+    ask = memory.answer(name="ask", refresh_ahead=True, **MODEL)(lambda: [search()])
+    for _ in range(40):
+        ask()
+        settle(memory)
+        clock.advance(3)
+    report = memory.stats()
+    assert report["functions"]["ask"]["refresh_ahead"]["usd_spent"] == 0.25
+    assert report["total"]["usd_spent"] == 0.5
+
+
 def test_no_model_is_called_for_an_answer_that_did_not_opt_in(memory, clock, source):
     models = []
     stock = stock_of(memory, source)

@@ -141,7 +141,7 @@ class PendingRead:
         call = self.call
         client = call.engine.client
         self._close()
-        call.tally.counts["usd_spent"] += self.frame.usd
+        self._count_spending()
         result = None
         try:
             if self.lease is not None and isinstance(error, GeneratorExit):
@@ -289,13 +289,19 @@ class PendingRead:
             self.frame.mark_uncacheable(f"compare must return plain data, but {error}")
             return digest(os.urandom(16))
 
+    def _count_spending(self) -> None:
+        call = self.call
+        call.tally.counts["usd_spent"] += self.frame.usd
+        if call.background is not None:
+            call.background.costs.append(self.frame.usd)
+
     def _count_miss(self, entry: Entry) -> None:
         call = self.call
         frame = self.frame
         counts = call.tally.counts
         counts[f"misses_by_reason:{self.why.cause}"] += 1
         if frame.usd:
-            counts["usd_spent"] += frame.usd
+            self._count_spending()
         if entry.usd:
             counts["usd_made"] += entry.usd
         # A real-time function is never stored, so it has lost no hit unless something was being made from it.

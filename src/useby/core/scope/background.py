@@ -23,6 +23,7 @@ class Background(Struct, frozen=True, kw_only=True):
     tally: Any  # where its outermost call is counted, since that is not a read
     may_run_body: Callable[[Any, Verdict | None], bool]  # for a call and its verdict, which is None for a bypass
     has_lease: Callable[[Any], None]  # is told when its outermost call has won the right to fill its key
+    costs: list[float] = []  # in dollars, of each body that has run for it, such as a wrapped client's request
 
     def foresee(self, verdict: Verdict, entry: Entry) -> Verdict:
         """The verdict on an entry that has to last until the horizon."""

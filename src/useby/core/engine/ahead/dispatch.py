@@ -129,8 +129,8 @@ class Dispatcher:
         finally:
             if key is not None and not is_kept:
                 self.unused.pop(key, None)
-            if usd := spent.counts["usd_spent"]:
-                order.tally.counts["usd_spent"] += usd
+            if usd := sum(background.costs):
+                order.tally.counts["usd_spent"] += spent.counts["usd_spent"]  # inner calls have counted their own
                 _count(order, "usd_spent", usd)
         order.done(key is not None)
         if key is None:  # it was fresh already, or another process has seen to it
