@@ -12,14 +12,14 @@ from ways import Gate, both, until
 import useby
 from useby.core.base.io import complete
 from useby.core.errors import ContractError
-from useby.core.ext import Timings
+from useby.core.ext import Timings, Transparent
 
 AHEAD = {"volatility": "minutes-fresh", "ttl": 100, "refresh_ahead": True}
 LATE = 87  # past 85% of the longest lifetime, and within the shortest that jitter gives
 MODEL = {"volatility": "hours-fresh", "model": "m", "prompt": "p"}
 
 
-class Source:
+class Source(Transparent):
     def __init__(self):
         self.value = 1
         self.calls = []
@@ -270,10 +270,9 @@ def test_no_model_is_called_for_an_answer_that_did_not_opt_in(memory, clock, sou
 
 def test_no_action_runs_for_a_refresh(memory, clock, source):
     write = memory.action(lambda: source())
-    is_due = []
-    read = memory.tool(name="stock", **AHEAD)(lambda: write() if is_due else 0)
+    is_due = iter([False, True])
+    read = memory.tool(name="stock", **AHEAD)(lambda: write() if next(is_due) else 0)
     read()
-    is_due.append(True)
     clock.advance(LATE)
     read()
     settle(memory)
