@@ -311,16 +311,17 @@ def test_a_call_to_a_wrapped_client_is_not_taken_for_a_tag_of_the_bodys(clock, k
     with useby.Cache("memory://", clock=clock) as cache, ModelServer() as server, cache.feed("shop") as feed:
         client = wrap(openai.OpenAI(base_url=server.openai_url, api_key="k"), cache, volatility="static")
         about = {"model": "m", "prompt": "p"} if kind == "answer" else {}
-        rows = ["old"]
+        rows = {"kettle": "old"}
 
         @getattr(cache, kind)(volatility="days-fresh", feed="shop", versions={}, **about)
         def search(text: str) -> str:
             client.embeddings.create(model="text-embedding-3-small", input=text)
-            return rows[-1]
+            return rows[text]
 
         feed.beat()
         assert [search.result("kettle").source for _ in range(2)] == ["live", "cached"]
-        rows.append("new")
+        rows["kettle"] = "new"
+        assert search("kettle") == "old"
         feed.invalidate("page:1")
         assert search("kettle") == "new"
 
@@ -335,15 +336,17 @@ def test_the_advice_blames_a_feed_that_is_down_and_not_the_arguments(clock):
 
 
 def test_the_tags_of_an_answers_tools_do_not_cover_what_it_read_for_itself(cache):
-    shop = Shop(cache)
+    stock = {"A": 1, "B": 1}
+    get_stock = cache.tool(name="get_stock", volatility="days-fresh", reads="stock:{sku}")(lambda sku: stock[sku])
 
     @cache.answer(volatility="days-fresh", feed="shop", model="m", prompt="p", versions={})
-    def both() -> list[int]:
-        return [shop.get_stock("A"), shop.stock["B"]]
+    def both(first: str, second: str) -> list[int]:
+        return [get_stock(first), stock[second]]
 
     with cache.feed("shop") as feed:
         feed.beat()
-        assert [both.result().source for _ in range(2)] == ["live", "cached"]
-        shop.stock["B"] = 5
+        assert [both.result("A", "B").source for _ in range(2)] == ["live", "cached"]
+        stock["B"] = 5
+        assert both("A", "B") == [1, 1]
         feed.invalidate("stock:B")
-        assert both() == [1, 5]
+        assert both("A", "B") == [1, 5]
