@@ -331,13 +331,14 @@ _per_thread = threading.local()
 
 
 @pytest.mark.parametrize("how", ["ignored argument", "thread-local", "closure"])
-def test_a_tool_that_needs_its_request_is_not_refreshed(memory, clock, source, caplog, how):
+def test_a_tool_that_needs_its_request_is_not_refreshed(memory, clock, caplog, how):
+    session = object()
     _per_thread.user = "ann"
     with memory.scope(principal="ann"):
         read = {
             "ignored argument": lambda: memory.tool(ignore="db", **AHEAD)(lambda db=None: 1),
             "thread-local": lambda: memory.tool(**AHEAD)(lambda: getattr(_per_thread, "user", "nobody")),
-            "closure": lambda: memory.tool(**AHEAD)(lambda: source()),
+            "closure": lambda: memory.tool(**AHEAD)(lambda: session is None),
         }[how]()
         first = read.result()
         clock.advance(LATE)
