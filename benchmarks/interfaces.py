@@ -4,6 +4,8 @@
 
 A word keeps only the rows that have it in their names. Times are the processor time of the whole process, with
 useby's background work, on a SQLite store. Each row checks that its calls were the hits or renewals that it names.
+Calls come in a burst. The large application's hit is timed within its first 100 calls, so it compares every name, as a
+call after a pause does. The small one's is past them.
 """
 
 import asyncio
