@@ -7,7 +7,6 @@ The store is SQLite. A row fails if one of its calls was not cached, as under a 
 
 import asyncio
 import os
-import tracemalloc
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
@@ -15,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import pydantic
 import records
-from timing import duration, machine, print_table, race
+from timing import duration, machine, peak_bytes, print_table, race
 
 import useby
 from useby.testing import FakeClock
@@ -124,14 +123,6 @@ def features(folder, size, stack):
         "Its replay": in_a_replay,
         "Action, with one tag": partial(cache.action(name="action", writes="tag")(lambda argument: None), value),
     }
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def check_all_stored(cache):

@@ -17,7 +17,6 @@ import random
 import statistics
 import sys
 import time
-import tracemalloc
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -35,7 +34,7 @@ import httpx2
 import pydantic
 import records
 import workloads
-from timing import duration, machine, print_table
+from timing import duration, machine, peak_bytes, print_table
 
 import useby
 from useby.testing import FakeClock
@@ -574,14 +573,6 @@ def seconds_for_each(call):
         call()
         if (spent := time.process_time() - started) >= ROUND_SECONDS:
             return spent / calls
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def measure(each, size):

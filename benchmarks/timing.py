@@ -11,6 +11,7 @@ import os
 import platform
 import statistics
 import time
+import tracemalloc
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -49,6 +50,15 @@ async def per_await(function: Callable[..., Awaitable[object]], arguments: Seque
 def race(contestants: Mapping[str, Callable[[], object]], calls: int, rounds: int = ROUNDS) -> dict[str, float]:
     """Each contestant's median seconds per call, over rounds of `calls` calls."""
     return interleave({name: partial(per_call, call, [()] * calls) for name, call in contestants.items()}, rounds)
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that one call holds at once."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 @dataclass(frozen=True)
