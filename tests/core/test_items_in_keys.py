@@ -235,3 +235,20 @@ def test_a_burst_of_hits_does_not_hide_a_new_token(cache):
     assert {send() for _ in range(300)} == {"a"}
     headers["Authorization"] = "b" * 30_000
     assert send() == "b"
+
+
+def test_a_counter_of_a_tool_that_a_constructor_defines_is_no_setting(cache):
+    class Backend:
+        def __init__(self):
+            self.fetches = 0
+
+            @cache.tool(volatility="static")
+            def fetch():
+                self.fetches += 1
+                return 1
+
+            self.fetch = fetch
+
+    backend = Backend()
+    ask = cache.answer(volatility="static", model="m", prompt="p", name="ask")(lambda: backend.fetch())
+    assert [ask.result().source for _ in range(2)] == ["live", "cached"]

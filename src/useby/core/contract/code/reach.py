@@ -29,7 +29,7 @@ from useby.core.contract.code.captures import callee_identity, constant_digest
 from useby.core.contract.code.items import Root
 from useby.core.contract.code.modules import Namespace, is_application, is_application_class
 from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Transparent
-from useby.core.contract.code.state import Owner, State, class_of_method, owner_of
+from useby.core.contract.code.state import Owner, State, class_of_method, is_counted_by_closure, owner_of
 from useby.core.contract.code.tokens import Token
 from useby.core.contract.code.uses import variable_name
 from useby.core.contract.code.watches import Watches
@@ -452,7 +452,9 @@ class Reach:
         if not holder.is_captured:
             self.note_container(label, value, name)
             return
-        is_counter = type(value) in (int, float) and self._state.is_changed_attribute(owners, type(owner), name, value)
+        is_counter = type(value) in (int, float) and (
+            self._state.is_changed_attribute(owners, type(owner), name, value) or is_counted_by_closure(owner, name)
+        )
         is_method = value is MISSING and callable(getattr(type(owner), name, None))
         if not is_counter and not is_method:
             self.roots.append(Root(label, frozenset([holder.label.rpartition(".")[2]]), owner, name))

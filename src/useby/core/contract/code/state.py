@@ -135,6 +135,12 @@ class _Writers:
         return map(read_code, self._code_by_name[id(owner)][1].get(name, ()))
 
 
+def is_counted_by_closure(owner: object, name: str) -> bool:
+    """Whether a function that the object's constructor defines, such as a tool, does `self.name += 1`."""
+    constructors = functions_in([vars(base).get("__init__") for base in type(owner).__mro__])
+    return any(name in read_code(each.__code__).own_changed for each in constructors)
+
+
 def class_of_method(function: FunctionType) -> tuple[str, str]:
     """The module and name of the class in whose body a function was written."""
     return function.__module__, function.__qualname__.rpartition(".")[0]
