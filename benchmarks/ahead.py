@@ -22,7 +22,6 @@ from tau import LIFETIME, READS, SECONDS_PER_CALL, WRITES, conversations_in, is_
 from timing import machine, print_table
 
 import useby
-from useby.core.ext import Transparent
 from useby.testing import FakeClock
 
 SOURCE_SECONDS = 0.2
@@ -84,7 +83,7 @@ def hot_keys(lifetimes):
     print_table(["Hot keys", "Reads", "Median µs", "99th percentile µs", "Over 20 ms", "Source calls"], rows)
 
 
-class Recording(Transparent):  # as a database is: the cache must not see what it is about to give
+class Recording:
     """Answers as the conversation's database would. The traces show that only for the calls that were made."""
 
     def __init__(self):

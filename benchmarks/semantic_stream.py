@@ -13,7 +13,6 @@ from semantic_peers import WIDTH, embed, embed_all, gptcache
 from timing import print_table, verdict
 
 import useby
-from useby.core.ext import Transparent
 from useby.testing import FakeClock
 
 OPENINGS = ("", "Sure! ", "Thanks for asking. ", "I can help with that. ", "Sorry for the trouble. ")
@@ -44,27 +43,21 @@ def in_prose(intent, chance):
     return chance.choice(OPENINGS) + chance.choice(PROSE[intent]) + chance.choice(CLOSINGS)
 
 
-class Intent(Transparent):
-    """What the present question means. The model knows that, and the cache must not."""
-
-    label = None
-
-
 def through_useby(rows, answer_to):
     """For each question, None if it missed, or whether the hit was right."""
-    chance, intent_of, outcomes, asked = random.Random(0), {}, [], Intent()
+    chance, intent_of, outcomes, asked = random.Random(0), {}, [], [None]
     options = {"volatility": "static", "model": "m", "prompt": "p", "versions": {}, "embedder": embed}
     with useby.Cache("memory://", ledger=None, clock=FakeClock()) as cache:
 
         @cache.answer(question="question", semantic=True, **options)
         def ask(question: str) -> str:
-            answer = answer_to(asked.label, chance)
-            intent_of[answer] = asked.label
+            answer = answer_to(asked[0], chance)
+            intent_of[answer] = asked[0]
             return answer
 
-        for question, asked.label in rows:
+        for question, asked[0] in rows:
             result = ask.result(question)
-            outcomes.append(None if result.source == "live" else intent_of[result.data] == asked.label)
+            outcomes.append(None if result.source == "live" else intent_of[result.data] == asked[0])
     return outcomes
 
 

@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory
 from timing import machine, print_table
 
 import useby
-from useby.core.ext import Transparent
 from useby.testing import FakeClock
 
 LIFETIME = 3600
@@ -76,9 +75,7 @@ def conversations_in(folder, name):
             yield [(call["name"], json.loads(call["arguments"]), result) for call, result in steps]
 
 
-class Source(Transparent):
-    """It stands for a database, so the cache must not see what it is about to give."""
-
+class Source:
     def __init__(self):
         self.recorded, self.calls = "", 0
 

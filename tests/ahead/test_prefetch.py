@@ -11,7 +11,7 @@ from ways import Gate, both
 
 import useby
 from useby.core.base.io import complete
-from useby.core.ext import Transparent, tenant_prefix
+from useby.core.ext import tenant_prefix
 
 TERMS = {"volatility": "hours-fresh", "versions": {"shop": 1}}
 MODEL = {"volatility": "hours-fresh", "model": "m", "prompt": "p", "versions": {"shop": 1}}
@@ -21,7 +21,7 @@ def orders_of(user):
     return [f"{user}-order-{letter}" for letter in "abc"]
 
 
-class Shop(Transparent):
+class Shop:
     """A user's record lists their orders, and the model reads each of those."""
 
     def __init__(self, cache, shape=dict, **options):

@@ -12,14 +12,14 @@ from ways import Gate, both, until
 import useby
 from useby.core.base.io import complete
 from useby.core.errors import ContractError
-from useby.core.ext import Timings, Transparent
+from useby.core.ext import Timings
 
 AHEAD = {"volatility": "minutes-fresh", "ttl": 100, "refresh_ahead": True}
 LATE = 87  # past 85% of the longest lifetime, and within the shortest that jitter gives
 MODEL = {"volatility": "hours-fresh", "model": "m", "prompt": "p"}
 
 
-class Source(Transparent):
+class Source:
     def __init__(self):
         self.value = 1
         self.calls = []
@@ -270,9 +270,10 @@ def test_no_model_is_called_for_an_answer_that_did_not_opt_in(memory, clock, sou
 
 def test_no_action_runs_for_a_refresh(memory, clock, source):
     write = memory.action(lambda: source())
-    is_due = iter([False, True])
-    read = memory.tool(name="stock", **AHEAD)(lambda: write() if next(is_due) else 0)
+    is_due = []
+    read = memory.tool(name="stock", **AHEAD)(lambda: write() if is_due else 0)
     read()
+    is_due.append(True)
     clock.advance(LATE)
     read()
     settle(memory)
@@ -331,14 +332,13 @@ _per_thread = threading.local()
 
 
 @pytest.mark.parametrize("how", ["ignored argument", "thread-local", "closure"])
-def test_a_tool_that_needs_its_request_is_not_refreshed(memory, clock, caplog, how):
-    session = object()
+def test_a_tool_that_needs_its_request_is_not_refreshed(memory, clock, source, caplog, how):
     _per_thread.user = "ann"
     with memory.scope(principal="ann"):
         read = {
             "ignored argument": lambda: memory.tool(ignore="db", **AHEAD)(lambda db=None: 1),
             "thread-local": lambda: memory.tool(**AHEAD)(lambda: getattr(_per_thread, "user", "nobody")),
-            "closure": lambda: memory.tool(**AHEAD)(lambda: session is None),
+            "closure": lambda: memory.tool(**AHEAD)(lambda: source()),
         }[how]()
         first = read.result()
         clock.advance(LATE)

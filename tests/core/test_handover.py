@@ -4,7 +4,6 @@ import pytest
 from ways import both
 
 import useby
-from useby.core.ext import Transparent
 
 ANSWER = {"volatility": "hours-fresh", "model": "m", "prompt": "p", "versions": {}}
 
@@ -14,7 +13,7 @@ def store_url():
     return "memory://"
 
 
-class Carrier(Transparent):
+class Carrier:
     """A real-time tool, and an answer that runs `before` and then reads it. The parcel has moved since it was made."""
 
     def __init__(self, cache, way, **options):

@@ -1,4 +1,4 @@
-"""An item that a function only reads from a dict, a list or an object is in its key. Its database is not."""
+"""An identity or a setting that a function reads from a dict, a list or an object is in its key. Its data is not."""
 
 import enum
 import json
@@ -88,6 +88,16 @@ IDENTITIES = {
         'current["user"].name',
     ),
     "an object": (f'{USER}current = User("")', "current.name = name", "current.shown()"),
+    "named by its key": ("state = {}", 'state["userId"] = name', 'state["userId"]'),
+    "by a key further in": ('state = {"http": {}}', 'state["http"]["user"] = name', 'state["http"]["user"]'),
+    "by an item's attribute": ("stack = []", "stack.append(NS(user=name))", "stack[-1].user"),
+    "by a key that a helper takes": (
+        "state = {}\ndef get(key): return state[key]",
+        'state["user"] = name',
+        'get("user")',
+    ),
+    "by a key of a whole dict": ("DEFAULTS = {}", 'DEFAULTS["model"] = name', "json.dumps(DEFAULTS)"),
+    "by an attribute": ("state = NS(tenant=None)", "state.tenant = name", "state.tenant"),
     "a namespace": ("current = NS(user=None)", "current.user = name", "current.user"),
 }
 
@@ -138,6 +148,28 @@ def test_a_database_and_the_functions_own_counters_are_no_part_of_the_key(cache,
     app["stock"].update(A=2, B=4)
     cache.invalidate("stock:B")
     assert (app["f"]("A"), app["f"]("B")) == (3, 4)
+
+
+# What is there at first, how it changes with no report, and how the function reads it.
+SOURCES = {
+    "item": ('db = {"n": 3}', 'db["n"] = 2', 'db["n"]'),
+    "upper case": ('STOCK = {"kettle": 3}', 'STOCK["kettle"] = 2', 'STOCK["kettle"]'),
+    "beside a setting": ('state = {"user": "ann", "n": 3}', 'state["n"] = 2', 'state["user"] and state["n"]'),
+    "a list": ("level = [3]", "level[0] = 2", "level[0]"),
+    "taken whole": ('row = {"n": 3}', 'row["n"] = 2', 'json.loads(json.dumps(row))["n"]'),
+    "gone through": ("rows = [3]", "rows[:] = [2]", "sum(rows)"),
+    "an attribute": ("fake = NS(level=3)", "fake.level = 2", "fake.level"),
+}
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_source_that_is_kept_in_memory_may_change_within_its_lifetime(cache, kind):
+    before, change, expression = SOURCES[kind]
+    body = f"{before}\ndef change(): {change}\n{TOOL}def f(): return {expression}\nreturn change, f"
+    app = run("def make():\n " + body.replace("\n", "\n ") + "\nchange, f = make()", cache)
+    assert app["f"]() == 3
+    app["change"]()
+    assert app["f"]() == 3
 
 
 def test_an_answer_is_renewed_only_on_what_its_tools_give_the_present_user(cache):

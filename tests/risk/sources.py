@@ -3,15 +3,10 @@
 import random
 from collections import Counter
 
-from useby.core.ext import Transparent
 from useby.core.runtime.counters import under_present_terms
 from useby.core.store import ALL_TIME
 from useby.risk.history import history_of
 from useby.risk.suggest import suggest
-
-
-class Table(dict, Transparent):
-    """A database. Unlike a plain dict's, its items are not taken for settings, so they change unnoticed."""
 
 
 def changing(gaps, span, start=0.0, seed=0):

@@ -3,11 +3,10 @@
 import itertools
 
 import pytest
-from risk.sources import Table
 
 
 def stamped(cache, **options):
-    ids, truth, answers = itertools.count(), Table(count=3), []
+    ids, truth, answers = itertools.count(), {"count": 3}, []
 
     @cache.tool(volatility="minutes-fresh", **options)
     def stock() -> dict:

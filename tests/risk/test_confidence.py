@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from risk.sources import Table
 
 import useby
 from useby.risk.policy import expect_change
@@ -51,7 +50,7 @@ def test_a_body_can_give_its_own_prior(cache, clock):
 
 
 def shop(cache, floor=0.9):
-    log, truth = [], Table(price=1)
+    log, truth = [], {"price": 1}
 
     @cache.tool(volatility="hours-fresh", ttl="30d", versions={})
     def price() -> int:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import openai
 import pytest
-from risk.sources import Table, changing, stale_share, tool_over
+from risk.sources import changing, stale_share, tool_over
 
 import useby
 from useby.core.base.units import DAY, HOUR, MINUTE
@@ -236,7 +236,7 @@ def test_a_failing_audit_is_only_counted(memory):
 
 
 def test_an_answer_is_audited_through_its_tools_and_never_its_model(memory):
-    truth, models = Table({0: 1}), []
+    truth, models = [1], []
     read = memory.tool(name="read", volatility="static")(lambda: truth[0])
 
     @memory.answer(name="ask", volatility="static", model="m", prompt="p", audit=1)

@@ -137,7 +137,7 @@ def test_statistics_agree_everywhere_and_keep_their_hours(deployed, clock):
 
 def test_staleness_is_charted_when_the_changes_happened(cache, operator, clock):
     source = {"value": 0}
-    feed = cache.tool(volatility="minutes-fresh", name="feed")(lambda key="value": source[key])
+    feed = cache.tool(volatility="minutes-fresh", name="feed")(lambda: source["value"])
     clock.advance(HOUR - clock() % HOUR)
     for is_changing in (False, True):
         for tick in range(359):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import useby
 from useby.cli import app
-from useby.core.ext import Transparent, units
+from useby.core.ext import units
 from useby.sources.web import async_web_ladder, ladder_stats, web_ladder
 
 DAY, HOUR, iso = units.DAY, units.HOUR, units.iso
@@ -17,7 +17,7 @@ PLAIN = {"model": "m", "prompt": "p", "allow": "127.0.0.1", "versions": {"agent"
 TERMS = PLAIN | {"min_confidence": 0.9}  # the floors alone
 
 
-class Agent(Transparent):
+class Agent:
     def __init__(self, site):
         self.site, self.urls, self.log = site, [site.article("/a", "Kettle 1"), site.article("/b", "Docs")], []
 

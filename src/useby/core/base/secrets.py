@@ -90,14 +90,14 @@ def is_inside(encoded: bytes) -> bool:
     return (_EQUALS in encoded or _AT in encoded) and bool(secret_spans(encoded.decode("latin-1")))
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """`X-Api-Key`, `apiKey` and `API_KEY` all end in "api key"."""
     return " ".join(_WORD.findall(name)).lower()
 
 
 def is_surely_secret(name: str) -> bool:
     """Whether the name can hardly mean anything else."""
-    return _SECRET_ENDING.search(_words(name)) is not None
+    return _SECRET_ENDING.search(words_of(name)) is not None
 
 
 @lru_cache(maxsize=4096)
@@ -107,7 +107,7 @@ def is_secret_name(name: object) -> bool:
         return False
     if is_surely_secret(name):
         return True
-    words = _words(name)
+    words = words_of(name)
     if _LIKELY_SECRET_ENDING.search(words):
         return True
     return words.rpartition(" ")[2] == "token" and not _NOT_A_CREDENTIAL.search(words)

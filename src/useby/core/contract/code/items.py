@@ -1,8 +1,8 @@
 """Keys what is changed in place: the items that a function reads from the dicts, lists and objects that it names.
 
-`current["user"]` says who is asking, while `stock[sku]` is a database. The code that the function can reach tells them
-apart. An item is a setting if that code only reads it, by a constant key or as part of a container that it takes whole.
-What the code writes, or picks by a computed key, is data, which tags and lifetimes are for.
+`current["user"]` says who is asking, while `stock[sku]` is a database. An item is a setting if it or its container is
+named as one, and the code that the function can reach only reads it: by a constant key, or as part of a container that
+it takes whole. All else is data, which tags and lifetimes are for.
 """
 
 import marshal
@@ -24,12 +24,14 @@ from useby.core.contract.code.bytecode import CodeFacts, read_code
 from useby.core.contract.code.captures import constant_digest
 from useby.core.contract.code.modules import is_application_class
 from useby.core.contract.code.objects import ATOMS, CONTAINERS, MISSING, Transparent
+from useby.core.contract.code.setting_names import labels_a_setting, names_a_setting
 from useby.core.contract.code.usage import Usage, Usages
 from useby.core.contract.code.uses import CONSTRUCTORS, item_name
 from useby.core.contract.code.watches import Watches
 
 _DEEPEST = 8
 _MOST_WATCHED = 1_000  # items of one root. Plain data that is taken whole counts as one
+_MOST_KEYS_SEARCHED = 100  # for a setting's name. A larger dict that is not named as a setting is a table
 _LARGEST_COMPARED = 2**16  # bytes. A larger container is read again only when it is replaced or its length changes
 _BYTES_PER_NAME = 32  # comparing so many takes as long as comparing one name
 _MARSHAL_FORMAT = 2  # the last whose bytes depend on the value alone
@@ -90,7 +92,8 @@ class Items:
             distinct[id(root.value), root.attribute] = replace(
                 first, label=min(first.label, root.label), names=first.names | root.names
             )
-        self._roots = [root for root in distinct.values() if root.attribute or self._may_hold_settings(root)]
+        self._named = {(id(root.value), root.attribute) for root in roots if labels_a_setting(root.label)}
+        self._roots = [root for root in distinct.values() if self._may_hold_settings(root)]
         # A burst of calls compares those that come first: single items, and then what is nearest to the function.
         self._roots.sort(key=lambda root: self._usage(root.names).is_taken_whole)
 
@@ -111,17 +114,65 @@ class Items:
 
     def _root(self, look: _Look, root: Root) -> object:
         try:
+            if self._is_named_as_setting(root):
+                if root.attribute is None:
+                    return self._container(look, root.value, root.names, _DEEPEST, is_whole=False)
+                return self._attribute(look, root.value, root.attribute, root.names, _DEEPEST)
             if root.attribute is None:
-                return self._container(look, root.value, root.names, _DEEPEST, is_whole=False)
-            return self._attribute(look, root.value, root.attribute, root.names, _DEEPEST)
+                return self._settings_among_data(look, root.value, root.names, _DEEPEST)
+            value = look.watches.result(partial(objects.own_attribute, root.value, root.attribute))
+            return self._settings_among_data(look, value, frozenset([root.attribute]), _DEEPEST)
         except Exception:  # an object that is like no other must not make the call fail, so it misses
             return look.watches.equal(partial(os.urandom, 16))
 
+    def _is_named_as_setting(self, root: Root) -> bool:
+        return (id(root.value), root.attribute) in self._named
+
     def _may_hold_settings(self, root: Root) -> bool:
+        if root.attribute is not None:
+            return self._is_named_as_setting(root) or self._may_lead_to_setting(frozenset([root.attribute]), _DEEPEST)
         usage = self._usage(root.names)
-        if issubclass(type(root.value), dict) and self._keys_read(usage):
+        is_dict = issubclass(type(root.value), dict)
+        if None in usage.written and not is_dict:
+            return False
+        if _is_only_taken_whole(usage) and is_dict:
             return True
-        return None not in usage.written and bool(usage.read or usage.is_taken_whole)
+        if not self._is_named_as_setting(root):
+            return self._may_lead_to_setting(root.names, _DEEPEST)
+        return bool(self._keys_read(usage) if is_dict else usage.read) or _is_only_taken_whole(usage)
+
+    def _may_lead_to_setting(self, names: frozenset[str], room: int) -> bool:
+        """Whether the code may read a setting from what has these names, as from `state` in `state["http"]["user"]`."""
+        usage = self._usage(names)
+        if any(map(names_a_setting, self._keys_read(usage))):
+            return True
+        return room > 0 and any(self._may_lead_to_setting(_item_names(usage, key), room - 1) for key in usage.read)
+
+    def _settings_among_data(self, look: _Look, value: Any, names: frozenset[str], room: int) -> list[object]:
+        """Of what is not named as a setting, only the items and attributes that are."""
+        cls = type(value)
+        if cls in ATOMS or room == 0 or issubclass(cls, Transparent) or objects.is_per_request(value):
+            return []
+        usage = self._usage(names)
+        read = usage.read - usage.written
+        if not issubclass(cls, CONTAINERS):
+            named = sorted(filter(names_a_setting, read))
+            return [found for name in named if (found := self._attribute(look, value, name, names, room - 1))]
+
+        keys = list(filter(names_a_setting, read))
+        if issubclass(cls, dict):
+            wanted = self._keys_read(usage)
+            if _is_only_taken_whole(usage) and look.watches.equal(partial(dict.__len__, value)) <= _MOST_KEYS_SEARCHED:
+                wanted = (wanted | dict.copy(value).keys()) - usage.written
+            keys = self._present_keys(look, value, set(filter(names_a_setting, wanted)))
+        described = self._items(look, value, keys, usage, room - 1, is_whole=False)
+        for key in read:
+            inner = _item_names(usage, key)
+            if not names_a_setting(key) and self._may_lead_to_setting(inner, room - 1):
+                item = look.watches.result(_item_getter(_base_of(value), value, key))
+                if found := self._settings_among_data(look, item, inner, room - 1):
+                    described.append(canonical([constant_digest(key), found]))
+        return sorted(described)
 
     def _keys_read(self, usage: Usage) -> set[Any]:
         """A computed key may be any of the code's constants, as after `setting("currency")`."""
@@ -182,8 +233,8 @@ class Items:
             return constant
         if is_whole and not self._has_exceptions(value, usage) and (plain := self._plain(look, value)) is not None:
             return plain
-        base: Any = next(each for each in CONTAINERS if issubclass(type(value), each))
         if is_whole:
+            base = _base_of(value)
             look.watches.equal(partial(base.__len__, value))
             if base in (set, frozenset):
                 return sorted(filter(None, map(constant_digest, look.watches.equal(partial(frozenset, value)))))
@@ -192,14 +243,17 @@ class Items:
             keys = self._present_keys(look, value, self._keys_read(usage))
         else:
             keys = list(usage.read - usage.written)
+        return self._items(look, value, keys, usage, room, is_whole=is_whole)
 
+    def _items(self, look: _Look, value: Any, keys: list[Any], usage: Usage, room: int, *, is_whole: bool) -> list[Any]:
+        base = _base_of(value)
         described = []
         for key in keys:
             if objects.is_ignored(key) or (is_whole and look.items_left <= 0):
                 continue
             item = look.watches.result(_item_getter(base, value, key))
             if item is not MISSING:
-                inner = frozenset(item_name(name, key) for name in usage.names) if type(key) in ATOMS else frozenset()
+                inner = _item_names(usage, key) if type(key) in ATOMS else frozenset()
                 # No use of an item is known where it is reached by a constant that is passed as a computed key.
                 is_item_whole = is_whole or key not in usage.read
                 found = self._describe(look, item, inner, room, is_whole=is_item_whole)
@@ -212,8 +266,7 @@ class Items:
             return True
         if type(value) is dict and any(type(name) is str and name in value for name in objects.process["ignored"]):
             return True
-        inner = (frozenset(item_name(name, key) for name in usage.names) for key in usage.read)
-        return any(self._usage(names).written for names in inner)
+        return any(self._usage(_item_names(usage, key)).written for key in usage.read)
 
     def _present_keys(self, look: _Look, value: dict[Any, Any], wanted: set[Any]) -> list[Any]:
         if len(wanted) <= 2:
@@ -277,6 +330,18 @@ class Items:
             fields = {name for name in fields if type(getattr(cls, name, None)) is MemberDescriptorType}
         self._fields[cls] = fields
         return fields
+
+
+def _is_only_taken_whole(usage: Usage) -> bool:
+    return usage.is_taken_whole and None not in usage.written
+
+
+def _item_names(usage: Usage, key: object) -> frozenset[str]:
+    return frozenset(item_name(name, key) for name in usage.names)
+
+
+def _base_of(container: object) -> Any:
+    return next(each for each in CONTAINERS if issubclass(type(container), each))
 
 
 def _methods_of(cls: type) -> list[tuple[str, CodeFacts]]:
