@@ -27,6 +27,7 @@ from zlib import crc32
 from timing import machine, print_table, verdict
 
 import useby
+from useby.core.ext import Transparent
 from useby.risk.history import load_history
 from useby.semantic.volatility import classify
 from useby.sources.web import web_ladder
@@ -45,7 +46,7 @@ HALF_LIVES = {"timeless": 30 * DAY, "slow": 11.5 * DAY, "medium": 5.3 * DAY, "fa
 TIERS = ((0.10, 1.5), (0.20, 1.2), (0.35, 1.0))
 
 
-class World:
+class World(Transparent):  # the web is outside the application, so its `now` is not a date that the answer reads
     def __init__(self, path, name, seed, questions, pages_move):
         history, chance = load_history(path), random.Random(f"{name} {seed}")
         first = [key for key in sorted(history.keys) if history.keys[key].times[0] == history.start]
