@@ -284,3 +284,17 @@ def test_a_counter_of_a_tool_that_a_constructor_defines_is_no_setting(cache):
     backend = Backend()
     ask = cache.answer(volatility="static", model="m", prompt="p", name="ask")(lambda: backend.fetch())
     assert [ask.result().source for _ in range(2)] == ["live", "cached"]
+
+
+@pytest.mark.parametrize("holder", ["App()", "App"])
+@pytest.mark.parametrize("call", ["f()", "define()()"])
+def test_a_dict_of_settings_and_counters_may_be_replaced_in_its_object(cache, holder, call):
+    app = run(
+        f'class App:\n  session = None\napp = {holder}\ndef who():\n  app.session["n"] += 1\n'
+        f'  return app.session["user"]\ndef define():\n {TOOL} def f(): return who()\n return f\nf = define()',
+        cache,
+    )
+    for name in ("ann", "bob", "ann"):
+        app["app"].session = {"n": 0, "user": name}
+        assert [eval(call, app), eval(call, app)] == [name, name]
+    assert app["app"].session["n"] == 0

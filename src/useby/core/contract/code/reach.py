@@ -429,6 +429,8 @@ class Reach:
         label = f"{holder.label}.{name}"
         self._note_member(holder, name, value, owners)
         if not holder.is_captured and self._state.is_changed_attribute(owners, cls, name, value):
+            if issubclass(type(value), dict):  # its settings are read from this very dict, which may be replaced
+                self._watches.attribute(owner, name, value)
             self._record(label, self._describe_state(label, value))
             return
         if is_class:
