@@ -263,7 +263,6 @@ class Cache(Transparent):
     def bump(self) -> None:
         """A deploy event: every earlier entry becomes unreachable."""
         client = self.engine.client
-        client.writes += 1
         complete(client.call_even_if_down(BLOCKING, client.store.bump))
 
     def clear(self) -> int:

@@ -242,3 +242,19 @@ async def test_an_async_caller_asks_a_sync_tool_where_its_body_did(cache, clock,
     clock.advance(60)
     assert (await ask.result()).source == "renewed"
     assert [thread is threading.current_thread() for thread in threads] == [is_on_loop] * 2
+
+
+@both
+async def test_after_a_failed_recheck_a_real_time_tool_sees_what_the_body_did_first(cache, way):
+    tab = ["home"]
+
+    @way.define(cache.tool(volatility="real-time", versions={}))
+    async def page_text():
+        return f"text of {tab[0]}"
+
+    @way.define(cache.answer(volatility="hours-fresh", model="m", prompt="p", versions={}))
+    async def summarise(url):
+        tab[0] = url  # as a browser's `goto` does, unseen by useby
+        return await page_text()
+
+    assert [await summarise(url) for url in "ABAB"] == [f"text of {url}" for url in "ABAB"]

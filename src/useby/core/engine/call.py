@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from useby.core.base.codec import canonical, digest
 from useby.core.base.io import IO
@@ -23,7 +23,6 @@ from useby.core.engine.shared_stream import FirstReader, OnlyReader, Reader, Sha
 from useby.core.errors import ContractError
 from useby.core.loops import is_on_loop
 from useby.core.model.key import FixedKey
-from useby.core.model.result import Result
 from useby.core.runtime.hot_entries import HotEntry, HotKey, alias_of, is_exact_alias
 from useby.core.runtime.tally import Tally
 from useby.core.scope.background import Background
@@ -54,13 +53,6 @@ class Likeness(Protocol):
         """Whether a value that one of them made is right for this call."""
 
 
-class Handover(NamedTuple):
-    """What a call's failed re-check fetched from real-time tools. `handover.py` says when its body may have them."""
-
-    results: dict[str, Result[Any]]  # by key
-    writes: int  # the store client's count when the re-check began
-
-
 class Call:
     """A call on its way through the engine."""
 
@@ -74,7 +66,6 @@ class Call:
     follows: Reader | None = None  # its place in another call's stream, which it reads instead of running its body
     unstorable_reason: str | None = None  # why a tool's value, which may be good, has no bytes to store
     background: Background | None = None  # the refresh or prefetch that it is made for
-    handover: Handover | None = None
     concurrency_group = 0
     leaves_snapshot = True
     item_watchers: tuple[Callable[[Any], None], ...] = ()

@@ -13,7 +13,6 @@ from useby.core.base.io import IO
 from useby.core.engine.bypass import REAL_TIME, STORE_DOWN, WRITING, reason_to_ask_source, reason_to_bypass
 from useby.core.engine.call import Call
 from useby.core.engine.follow import Following, PendingFollower
-from useby.core.engine.handover import take_over
 from useby.core.engine.hot import remember
 from useby.core.engine.lease import force_lease, wait_for_lease
 from useby.core.engine.lookup import look_up
@@ -46,8 +45,6 @@ async def read(io: IO, call: Call) -> Result[Any] | PendingRead:
     if not engine.worker.is_running:
         engine.worker.start()
     if (bypass := reason_to_bypass(call)) is not None:
-        if bypass is REAL_TIME and (fetched := take_over(call)) is not None:
-            return deliver(call, fetched)
         # What is made from a real-time value may be stored, since it asks again on every read.
         return _pending(call, bypass, None, None, is_bypass=bypass is not REAL_TIME)
     try:

@@ -13,12 +13,10 @@ from msgspec import Struct
 from useby.core.base.io import IO
 from useby.core.engine.call import Call
 from useby.core.engine.engine import Function
-from useby.core.engine.handover import may_hand_over
 from useby.core.engine.injection import NotRestorable, Restored, restore
 from useby.core.engine.inputs import add_input
 from useby.core.loops import is_on_loop
 from useby.core.model.entry import Entry, Input
-from useby.core.model.result import Result
 from useby.core.scope.context import Context
 from useby.core.scope.frame import Frame
 
@@ -41,7 +39,6 @@ class _Recheck(Struct):
     is_awaited: bool
     is_done: bool = False
     entry: Entry | None = None  # what it gave, if another entry may be renewed on that
-    spare: Result[Any] | None = None  # the same, if the body may have it should the renewal fail
 
 
 def can_run(io: IO, function: Function, *, on_loop: bool) -> bool:
@@ -82,11 +79,6 @@ async def first_difference(io: IO, context: Context, questions: list[Question]) 
     return None
 
 
-def spare_results(frame: Frame) -> dict[str, Result[Any]]:
-    """By key, what the renewal in `frame` has fetched that its body need not fetch again."""
-    return {each.call.key: each.spare for each in list(frame.rechecks.values()) if each.spare is not None}
-
-
 async def _difference(io: IO, context: Context, question: Question) -> str | None:
     recorded = question.recorded
     again = Call(question.function, context, question.arguments.args, question.arguments.kwargs, is_recheck=True)
@@ -94,7 +86,7 @@ async def _difference(io: IO, context: Context, question: Question) -> str | Non
         if question.is_shared:
             entry = await _ask_once(io, again, recorded)
         else:
-            entry = (await _ask(io, again, recorded)).entry
+            entry = await _ask(io, again, recorded)
     except Exception as error:
         if question.function.kind == "tool":
             return f"{recorded.name} raised {type(error).__name__} when it was asked again"
@@ -104,8 +96,8 @@ async def _difference(io: IO, context: Context, question: Question) -> str | Non
     return None
 
 
-async def _ask(io: IO, call: Call, recorded: Input) -> Result[Any]:
-    return await call.engine.parts.ask_again(io, call, recorded.on_loop)
+async def _ask(io: IO, call: Call, recorded: Input) -> Entry:
+    return (await call.engine.parts.ask_again(io, call, recorded.on_loop)).entry
 
 
 async def _ask_once(io: IO, call: Call, recorded: Input) -> Entry:
@@ -119,11 +111,9 @@ async def _ask_once(io: IO, call: Call, recorded: Input) -> Entry:
     first: _Recheck = frame.rechecks.setdefault(key, mine)
     if first is mine:
         try:
-            result = await _ask(io, call, recorded)
-            if not frame.uncacheable_reason:
-                mine.entry = result.entry
-                mine.spare = result if may_hand_over(frame, call, result) else None
-            return result.entry
+            entry = await _ask(io, call, recorded)
+            mine.entry = None if frame.uncacheable_reason else entry
+            return entry
         finally:
             mine.is_done = True
 
@@ -131,7 +121,7 @@ async def _ask_once(io: IO, call: Call, recorded: Input) -> Entry:
     while not first.is_done and (io.is_async or not first.is_awaited):
         await io.sleep(_POLL_SECONDS)
     if first.entry is None:
-        return (await _ask(io, call, recorded)).entry
+        return await _ask(io, call, recorded)
     call.fixed_key = first.call.fixed_key  # a like question's, if that is what answered
     call.enter()
     add_input(frame, call, first.entry, was_made=False, is_stale=False)

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from useby.core.base.codec import Undecodable
 from useby.core.base.io import IO
 from useby.core.contract.tags import OwnTag
-from useby.core.engine.call import Call, Handover
+from useby.core.engine.call import Call
 from useby.core.engine.injection import NotRestorable
 from useby.core.engine.lookup import look_up
-from useby.core.engine.recheck import first_difference, questions_of, spare_results
+from useby.core.engine.recheck import first_difference, questions_of
 from useby.core.engine.save import NOT_STORED, make_entry, settle
 from useby.core.engine.surroundings import Surroundings
 from useby.core.model.entry import Entry
@@ -81,14 +81,12 @@ async def _recheck(io: IO, call: Call, entry: Entry, lease: Lease | None) -> Res
             context = replace(context, floor=floor)
 
     timer = time.perf_counter()
-    writes = engine.client.writes
     try:
         difference = await first_difference(io, context, questions)
     finally:
         frame.close()
     now = engine.clock()
     if difference is not None:
-        call.handover = Handover(spare_results(frame), writes)
         return Verdict("run", "input changed", difference)
     if frame.uncacheable_reason:
         return Verdict("run", "not renewable", frame.uncacheable_reason)

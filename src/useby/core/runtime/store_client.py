@@ -68,7 +68,6 @@ class StoreClient:
         self.is_up = True  # False while the store fails, or an invalidation is owed to it
         self.leases: dict[str, Lease] = {}
         self.has_logged = False
-        self.writes = 0  # it moves with each hold, invalidation and bump of this process
         self._worker = worker
         self._timings = worker.timings
         self._lock = threading.Lock()
@@ -138,7 +137,6 @@ class StoreClient:
 
         `hold_off` is for a write that may not have been committed yet.
         """
-        self.writes += 1
         try:
             # First, so that every fill which the invalidation lets in finds it.
             if hold_off and self._timings.hold_off:
@@ -155,7 +153,6 @@ class StoreClient:
 
     async def bump(self, io: IO) -> None:
         """End every entry. If this raises, the bump is owed."""
-        self.writes += 1
         try:
             await self.call_even_if_down(io, self.store.bump)
         except BaseException as error:
@@ -169,7 +166,6 @@ class StoreClient:
 
         Raises `StoreUnavailable` only if this user may not write the store, so that no invalidation could follow.
         """
-        self.writes += 1
         hold = Hold(tags, keeper)
         self._holds.add(hold)
         self._worker.start()
