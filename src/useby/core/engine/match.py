@@ -70,7 +70,6 @@ async def _serve_best(io: IO, call: Call, search: Search, refresh: Refresh) -> R
         call.on_error(behind.let_go)
         found = await refresh(io, behind, lookup)
         if found is None:
-            call.handover = behind.handover
             await io.block(search.is_outdated, candidate)
         elif candidate.chance * found.confidence >= search.floor:
             await io.block(search.served, candidate, found.entry)
