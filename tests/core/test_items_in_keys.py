@@ -97,6 +97,8 @@ IDENTITIES = {
         'get("user")',
     ),
     "by a key of a whole dict": ("DEFAULTS = {}", 'DEFAULTS["model"] = name', "json.dumps(DEFAULTS)"),
+    "by a key of an inner one": ('state = {"http": {}}', 'state["http"]["user"] = name', 'dict(state["http"])'),
+    "by a key of an object's": ("app = NS(data={})", 'app.data["user"] = name', "json.dumps(app.data)"),
     "by an attribute": ("state = NS(tenant=None)", "state.tenant = name", "state.tenant"),
     "a namespace": ("current = NS(user=None)", "current.user = name", "current.user"),
 }

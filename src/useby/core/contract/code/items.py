@@ -135,8 +135,6 @@ class Items:
         is_dict = issubclass(type(root.value), dict)
         if None in usage.written and not is_dict:
             return False
-        if _is_only_taken_whole(usage) and is_dict:
-            return True
         if not self._is_named_as_setting(root):
             return self._may_lead_to_setting(root.names, _DEEPEST)
         return bool(self._keys_read(usage) if is_dict else usage.read) or _is_only_taken_whole(usage)
@@ -144,7 +142,7 @@ class Items:
     def _may_lead_to_setting(self, names: frozenset[str], room: int) -> bool:
         """Whether the code may read a setting from what has these names, as from `state` in `state["http"]["user"]`."""
         usage = self._usage(names)
-        if any(map(names_a_setting, self._keys_read(usage))):
+        if _is_only_taken_whole(usage) or any(map(names_a_setting, self._keys_read(usage))):
             return True
         return room > 0 and any(self._may_lead_to_setting(_item_names(usage, key), room - 1) for key in usage.read)
 
