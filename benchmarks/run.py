@@ -1,4 +1,4 @@
-"""Runs the benchmarks one after another, each in a process of its own. It takes about half an hour.
+"""Runs the benchmarks one after another, each in a process of its own. With the data, it takes about an hour.
 
 python benchmarks/run.py [--data FOLDER] [NAME ...]
 """
