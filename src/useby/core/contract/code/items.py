@@ -82,6 +82,7 @@ class Items:
         """`keys` are the constants that the code has by name, any of which it may use as a key."""
         self._usage = usages.of
         self._keys = usages.keys | keys
+        self._setting_keys = set(filter(names_a_setting, self._keys))
         self._attributes = usages.attributes
         self._fields: dict[type, set[str]] = {}
         self._seen: dict[int, _Seen] = {}  # the containers that are not compared on each call, by address
@@ -142,7 +143,7 @@ class Items:
     def _may_lead_to_setting(self, names: frozenset[str], room: int) -> bool:
         """Whether the code may read a setting from what has these names, as from `state` in `state["http"]["user"]`."""
         usage = self._usage(names)
-        if _is_only_taken_whole(usage) or any(map(names_a_setting, self._keys_read(usage))):
+        if _is_only_taken_whole(usage) or self._settings_read(usage):
             return True
         return room > 0 and any(self._may_lead_to_setting(_item_names(usage, key), room - 1) for key in usage.read)
 
@@ -157,12 +158,13 @@ class Items:
             named = sorted(filter(names_a_setting, read))
             return [found for name in named if (found := self._attribute(look, value, name, names, room - 1))]
 
-        keys = list(filter(names_a_setting, read))
         if issubclass(cls, dict):
-            wanted = self._keys_read(usage)
+            wanted = self._settings_read(usage)
             if _is_only_taken_whole(usage) and look.watches.equal(partial(dict.__len__, value)) <= _MOST_KEYS_SEARCHED:
-                wanted = (wanted | dict.copy(value).keys()) - usage.written
-            keys = self._present_keys(look, value, set(filter(names_a_setting, wanted)))
+                wanted |= set(filter(names_a_setting, dict.copy(value))) - usage.written
+            keys = self._present_keys(look, value, wanted)
+        else:
+            keys = list(filter(names_a_setting, read))
         described = self._items(look, value, keys, usage, room - 1, is_whole=False)
         for key in read:
             inner = _item_names(usage, key)
@@ -174,9 +176,15 @@ class Items:
 
     def _keys_read(self, usage: Usage) -> set[Any]:
         """A computed key may be any of the code's constants, as after `setting("currency")`."""
-        may_be_any = (usage.is_picked or usage.is_taken_whole) and None not in usage.written
-        keys = usage.read | self._keys if may_be_any else usage.read
+        keys = usage.read | self._keys if _may_read_any_key(usage) else usage.read
         return keys - usage.written if usage.written else keys
+
+    def _settings_read(self, usage: Usage) -> set[Any]:
+        """Those of `_keys_read` that are named as settings."""
+        keys = set(filter(names_a_setting, usage.read))
+        if _may_read_any_key(usage):
+            keys |= self._setting_keys
+        return keys - usage.written
 
     def _describe(self, look: _Look, value: Any, names: frozenset[str], room: int, *, is_whole: bool) -> object:
         """Plain data that stands for an item."""
@@ -328,6 +336,10 @@ class Items:
             fields = {name for name in fields if type(getattr(cls, name, None)) is MemberDescriptorType}
         self._fields[cls] = fields
         return fields
+
+
+def _may_read_any_key(usage: Usage) -> bool:
+    return (usage.is_picked or usage.is_taken_whole) and None not in usage.written
 
 
 def _is_only_taken_whole(usage: Usage) -> bool:
