@@ -14,7 +14,7 @@ from gateway.gateways import CHAT, chat
 
 import useby
 from useby.core.errors import ContractError
-from useby.gateway.programs import Codex, Program, program_for
+from useby.gateway.programs import Codex, Program, check_env_file, program_for
 from useby.gateway.settings import PROVIDERS, load_settings, upstreams_in
 from useby.testing.model_server import Raw
 
@@ -146,3 +146,25 @@ def test_workers_share_redis_and_end_their_streams_when_stopped(provider, redis_
     assert [each for each in running if each.status() != psutil.STATUS_ZOMBIE] == []
     with useby.Cache(redis_url) as cache:
         assert cache.stats()["functions"]["gpt-4o"]["gateway"]["hits"] == 5
+
+
+@pytest.mark.parametrize("line", ["OPENAI_BASE_URL={}", 'export OPENAI_BASE_URL = "{}"  # ours\r'])
+def test_a_server_that_only_an_env_file_names_is_not_replaced_by_the_providers(monkeypatch, line):
+    Path(".env").write_text(line.format("http://127.0.0.1:9/v1") + "\n", encoding="utf-8-sig")
+    Path("inner").mkdir()
+    monkeypatch.chdir("inner")
+    with pytest.raises(ContractError, match=r"\.env sets OPENAI_BASE_URL"):
+        check_env_file({}, PROVIDERS)
+    check_env_file({"OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}, PROVIDERS)
+    check_env_file({}, PROVIDERS | {"openai": "http://127.0.0.1:9"})
+    Path("../.env").write_text(line.format("https://api.openai.com/v1") + "\n# OPENAI_API_BASE=http://127.0.0.1:9\n")
+    check_env_file({}, PROVIDERS)
+
+
+def test_launch_starts_nothing_beside_such_a_file(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
+    monkeypatch.delenv("ANTHROPIC_API_BASE", raising=False)
+    Path(".env").write_text("ANTHROPIC_BASE_URL=http://127.0.0.1:9\n")
+    command = [*USEBY, "launch", "--", sys.executable, "-c", "print('started')"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "ANTHROPIC_BASE_URL" in done.stderr and not done.stdout

@@ -6,6 +6,7 @@ server becomes the upstream, so that its key is never sent to anyone else.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tomllib
@@ -26,6 +27,7 @@ _VARIABLES = {
     "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
     "GEMINI_API_BASE": ("gemini", "/v1beta"),
 }
+_IN_ENV_FILE = re.compile(rf"""^[ \t]*(?:export[ \t]+)?({"|".join(_VARIABLES)})[ \t]*=[ \t]*["']?([^\s"'#]+)""", re.M)
 _OPENCODE_PROVIDERS = {"openai": ("openai", "/v1"), "anthropic": ("anthropic", "/v1"), "google": ("gemini", "/v1beta")}
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _ASKING_SECONDS = 60
@@ -185,6 +187,26 @@ def program_for(command: Sequence[str], environment: Mapping[str, str]) -> Progr
         raise ContractError(f"There is no program {command[0]!r} that can be run.")
     kinds = {"claude": ClaudeCode, "codex": Codex, "opencode": Opencode}
     return kinds.get(Path(command[0]).stem.lower(), Program)(command, environment)
+
+
+def check_env_file(environment: Mapping[str, str], upstreams: Mapping[str, str]) -> None:
+    """Refuse to launch if the nearest `.env` file names a server that the gateway would replace with a provider's.
+
+    The gateway's variables win over that file. Only the program knows whether it reads it, so useby does not guess.
+    """
+    here = Path.cwd()
+    path = next((folder / ".env" for folder in (here, *here.parents) if (folder / ".env").is_file()), None)
+    if path is None or not os.access(path, os.R_OK):
+        return
+    for variable, url in _IN_ENV_FILE.findall(path.read_text(encoding="utf-8-sig", errors="replace")):
+        provider, _ = _VARIABLES[variable]
+        is_settled = environment.get(variable, "").strip() or upstreams[provider] != PROVIDERS[provider]
+        if not is_settled and not f"{url}/".startswith(f"{PROVIDERS[provider]}/"):
+            raise ContractError(
+                f"{path} sets {variable}, but the gateway would send those requests, and their key, to "
+                f"{PROVIDERS[provider]}. Export {variable} with the URL that you mean, "
+                f"or give --upstream {provider}=URL."
+            )
 
 
 def _toml_in(path: Path) -> dict[str, Any]:

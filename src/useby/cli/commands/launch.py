@@ -14,7 +14,7 @@ import typer
 from useby.cli.commands import gateway
 from useby.cli.ledgers import LedgerUrl
 from useby.cli.options import Url
-from useby.gateway.programs import program_for
+from useby.gateway.programs import check_env_file, program_for
 from useby.gateway.settings import load_settings
 
 SETTINGS = {"allow_interspersed_args": False}
@@ -46,6 +46,8 @@ def command(
 
     program = program_for(words, os.environ)
     settings = load_settings(options | _PRIVATE, program.upstreams)
+    if settings.replay is None:  # a replay sends nothing on
+        check_env_file(os.environ, settings.upstreams)
     # The terminal is the program's until it ends, and standard output is its alone.
     warnings = MemoryHandler(_MOST_WARNINGS, flushLevel=logging.CRITICAL, target=logging.StreamHandler())
     logging.getLogger().addHandler(warnings)
